@@ -1,0 +1,1 @@
+"""Reports, data frames, plots and the command line. Each is imported on demand."""

@@ -1,0 +1,65 @@
+"""How functions respond when each stratum is rescaled. No verdict depends on their magnitude."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .probes import COUNT, Evaluate, Probes
+
+TOLERANCE = 1e-9
+
+
+class Scaling(NamedTuple):
+    """A function's values at the probes, as they are and rescaled."""
+
+    plain: np.ndarray  # (probes, components)
+    doubled: np.ndarray  # with every stratum doubled
+    mixed: np.ndarray  # with each stratum multiplied by its own factor
+    factors: np.ndarray
+
+    @classmethod
+    def of(cls, evaluate: Evaluate, probes: Probes) -> "Scaling":
+        strata = probes.stratum[-1] + 1
+        factors = np.exp(np.random.default_rng(1).permutation(np.linspace(2.3, -1.2, strata)))
+        # The probes' totals are made to differ, or dependence on them could pass unseen.
+        sizes = np.exp(np.random.default_rng(2).uniform(-1, 1, (COUNT, strata)))
+        points = probes.points * sizes[:, probes.stratum]
+        found = [evaluate(points * by) for by in (1.0, 2.0, factors[probes.stratum])]
+        usable = np.isfinite(found[0])
+        plain, doubled, mixed = (np.where(usable, values, 0.0) for values in found)
+        return cls(plain, doubled, mixed, factors)
+
+    def of_order_zero(self) -> np.ndarray:
+        """For each component: is it unchanged?"""
+        return self._matches(self.doubled, 1.0) & self._matches(self.mixed, 1.0)
+
+    def homogeneous(self) -> np.ndarray:
+        """For each component: is it multiplied by a power of one stratum's factor?"""
+        largest = abs(self.plain).argmax(0), np.arange(self.plain.shape[1])
+        doubled, mixed = (values[largest] / self.plain[largest] for values in self[1:3])
+        logs = np.sort(np.log(self.factors))
+        wanted = np.nan_to_num(np.log(mixed) / np.log2(doubled))
+        nearest = logs[np.searchsorted((logs[1:] + logs[:-1]) / 2, wanted)]
+        power = self._matches(self.doubled, doubled)
+        power &= self._matches(self.mixed, np.exp(nearest * np.log2(doubled)))
+        return self.of_order_zero() | power
+
+    def additive(self) -> np.ndarray:
+        """For each component: does it shift by an amount that depends on the factors alone?"""
+        usable = self.plain != 0
+        first = usable.argmax(0), np.arange(self.plain.shape[1])
+        shifts = [np.where(usable, x - self.plain - (x - self.plain)[first], 0.0) for x in self[1:3]]
+        return (abs(np.array(shifts)) <= TOLERANCE * self._magnitude()).all((0, 1))
+
+    def shift_outside(self, span: np.ndarray) -> np.ndarray:
+        """For each component: how far its shift lies outside the span of X; 0 if negligible."""
+        shifts = np.concatenate([self.doubled - self.plain, self.mixed - self.plain])
+        shifts = shifts[(np.tile(self.plain, (2, 1)) != 0).all(1)]
+        outside = abs(shifts - shifts @ span @ span.T).max(0, initial=0.0)
+        return np.where(outside > TOLERANCE * self._magnitude().max(initial=0.0), outside, 0.0)
+
+    def _magnitude(self) -> np.ndarray:
+        return abs(self.plain).max(0)
+
+    def _matches(self, values: np.ndarray, factor: np.ndarray | float) -> np.ndarray:
+        return (abs(values / factor - self.plain) <= TOLERANCE * self._magnitude()).all(0)

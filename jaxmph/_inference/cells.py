@@ -1,0 +1,47 @@
+"""Variances and multipliers cell by cell, with no cells-by-cells matrix."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from .._solver.linalg import dot
+from .._solver.problem import Problem
+from .point import Neighbourhood, Point
+
+ROUNDING = 1e-13  # a share of a cell's variance below this is none
+
+
+class Cells(NamedTuple):
+    se_fitted: Array
+    se_p: Array
+    adjusted_residuals: Array
+    effective_df: Array
+    df: Array
+    multipliers: Array
+
+
+def describe_cells(problem: Problem, poisson: Array, point: Point) -> Cells:
+    near = Neighbourhood.of(problem, poisson, point)
+    frame, y, m = near.frame, point.counts, near.fitted
+    totals = problem.strata.total(m)
+    p = jnp.where(m > 0, m / jnp.where(totals > 0, totals, 1.0), 0.0)
+    leverage = jnp.where(m > 0, frame.leverage(), 0.0)  # R_ii / m_i
+    fixed_share = jnp.where(near.poisson, 0.0, problem.where_held(p, 0.0))
+    within = leverage if problem.held is None else frame.leverage(within_strata=True)
+    variance = leverage * m
+    adjusted = (y - m) / jnp.sqrt(jnp.where(leverage > ROUNDING, variance, 1.0))
+    gradient = (y + near.tables.pseudo_counts(point.barrier) - problem.mass(point.m)) / frame.root
+    return Cells(
+        se_fitted=_root(m, 1 - leverage - fixed_share),
+        se_p=_root(m, 1 - within - p) / totals,
+        adjusted_residuals=jnp.where(leverage > ROUNDING, adjusted, 0.0),
+        effective_df=jnp.round(leverage.sum(0)),
+        df=jnp.round(dot(frame.basis, frame.basis).sum(0)) - problem.slacks,
+        multipliers=frame.multipliers(gradient),
+    )
+
+
+def _root(m: Array, share: Array) -> Array:
+    some = (share > ROUNDING) & (m > 0)
+    return jnp.where(some, jnp.sqrt(jnp.where(some, m * share, 1.0)), 0.0)

@@ -1,0 +1,127 @@
+"""Any function of a fit: its value in the limit at fitted zeros, and its delta-method variance."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._solver.linalg import dot
+from .._solver.problem import Function, Problem, per_table, with_jacobian
+from .point import Neighbourhood, Point
+
+AT_ONCE = 2**20  # entries of a Jacobian
+
+
+class Delta(NamedTuple):
+    value: Array
+    se: Array
+    residual_se: Array  # of the function at the data less the function at the fit
+
+
+class _Sums(NamedTuple):
+    """What is needed of one component's gradient."""
+
+    variance: Array  # from the cells with mass
+    total_variance: Array
+    residual_variance: Array
+    square: Array  # the variance with no constraint and no fixed total
+    leverage: Array  # Σ |∂f/∂ log m|
+    rising: Array  # does it rise with some vanishing cell?
+    falling: Array
+    on_empty: Array  # does it involve an empty stratum?
+
+
+def delta(problem: Problem, poisson: Array, function: Function, point: Point, reverse: bool) -> Delta:
+    near = Neighbourhood.of(problem, poisson, point)
+    support, vanishing = near.fitted > 0, (point.rate > 0) & problem.is_cell
+    empty = problem.where_held(problem.strata.total(point.counts) == 0, False)
+
+    def summarise(gradients: Array) -> _Sums:
+        u = gradients * near.frame.stretch
+        free, residual = near.free_part(u), near.residual_part(u)
+        slopes = near.frame.keep_totals(u) * near.frame.root
+        leverage = abs(gradients * point.m).sum(-2)
+        notable = abs(slopes) > 1e-9 * leverage[:, None]
+        return _Sums(
+            dot(free, free * support),
+            dot(free, free),
+            dot(residual, residual * support),
+            dot(u, u),
+            leverage,
+            (vanishing & notable & (slopes > 0)).any(-2),
+            (vanishing & notable & (slopes < 0)).any(-2),
+            (empty & notable).any(-2),
+        )
+
+    sums = _over_gradients(summarise, near, function, reverse)
+    value = _limit(near, function, sums)
+    known = jnp.isfinite(value)
+    floor = 1e-22 * sums.square
+    varies = (sums.variance > floor) & (sums.variance > 1e-7 * sums.total_variance)
+    se, residual_se = (
+        jnp.where(known, jnp.where(some, jnp.sqrt(jnp.where(some, variance, 1.0)), 0.0), jnp.nan)
+        for variance, some in [(sums.variance, varies), (sums.residual_variance, sums.residual_variance > floor)]
+    )
+    return Delta(value, se, residual_se)
+
+
+def covariance(
+    problem: Problem, poisson: Array, function: Function, point: Point, reverse: bool, residual: bool, on_counts: bool
+) -> Array:
+    """The covariance matrix of a function of the fit, or of its residual."""
+    near = Neighbourhood.of(problem, poisson, point)
+    project = near.residual_part if residual else near.free_part
+    stretch = near.frame.stretch / (problem.scale(near.tables) if on_counts else 1.0)
+    factor = _over_gradients(lambda gradients: project(gradients * stretch), near, function, reverse)
+    factor *= near.fitted > 0
+    return jnp.einsum("icb,jcb->ijb", factor, factor)
+
+
+def evaluate(near: Neighbourhood, function: Function, m: Array) -> Array:
+    return per_table(function)((m * near.problem.scale(near.tables))[: near.problem.cells])
+
+
+def _over_gradients(reduce: Callable, near: Neighbourhood, function: Function, reverse: bool):  # noqa: ANN202
+    """``reduce`` of the gradients (components, variables, B), a few components at a time."""
+    cells, scale = near.problem.cells, near.problem.scale(near.tables)
+    x = near.point.m * scale
+
+    def of_variables(x: Array) -> Array:
+        return function(x[:cells])
+
+    size = jax.eval_shape(of_variables, x[:, 0]).size
+    if not reverse or size * len(x) <= AT_ONCE:
+        return reduce(per_table(with_jacobian(of_variables, reverse))(x)[1] * scale)
+    pullback = jax.vjp(per_table(of_variables), x)[1]
+
+    def one(component: Array) -> Array:
+        seed = jnp.broadcast_to((jnp.arange(size) == component)[:, None] * 1.0, (size, x.shape[1]))
+        return jax.tree.map(lambda a: a[0], reduce((pullback(seed)[0] * scale)[None]))
+
+    return lax.map(one, jnp.arange(size), batch_size=max(1, AT_ONCE // len(x)))
+
+
+def _limit(near: Neighbourhood, function: Function, sums: _Sums) -> Array:
+    """The function at the exact fit or, where that is not finite, its limit from the interior."""
+    m, rate = near.point.m, near.point.rate
+    nearby = [jnp.where(rate > 0, 0.0, m), m, m * 10**rate, m * 100**rate]
+    exact, close, farther, farthest = jax.vmap(lambda m: evaluate(near, function, m))(
+        lax.stop_gradient(jnp.stack(nearby))
+    )
+    change = close - farther
+    moving = abs(change) > 1e-3 * sums.leverage
+    diverges = moving & (abs(change) > 0.6 * abs(farther - farthest))
+    vanishes = moving & ~diverges
+    # A ratio of vanishing cells has a limit only if the model ties them together.
+    loose = sums.total_variance * near.point.barrier > 1e-5 * sums.leverage**2
+    if near.problem.rows == 0:
+        ambiguous = sums.rising & sums.falling
+        diverges, vanishes, loose = diverges & ~ambiguous, vanishes & ~ambiguous, loose | (moving & ambiguous)
+    limit = jnp.where(vanishes, 0.0, jnp.where(loose, jnp.nan, close))
+    limit = jnp.where(diverges, jnp.sign(change) * jnp.inf, limit)
+    value = jnp.where(jnp.isfinite(exact) | ~jnp.isfinite(close), exact, limit)
+    interior = evaluate(near, function, m)  # it alone is differentiated, being finite
+    value += jnp.where(jnp.isfinite(interior), interior - lax.stop_gradient(interior), 0.0)
+    return jnp.where(sums.on_empty, jnp.nan, value)

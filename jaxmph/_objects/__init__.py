@@ -1,0 +1,1 @@
+"""The public objects: they validate, label, pick the route, raise and warn."""

@@ -1,0 +1,84 @@
+"""A model's functions, composed into functions of the solver's variables."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._functions.program import Program
+from .._functions.rewrites import product
+from .._solver.compiled import array_module
+from .._solver.strata import Strata
+
+
+class OfCells(eqx.Module):
+    """Some captured functions, side by side."""
+
+    place: Any
+    programs: tuple[Program, ...]
+    kept: Any = None  # the components wanted, if not all
+
+    def __call__(self, x: Array) -> Array:
+        argument = self.place(x)
+        values = jnp.concatenate([jnp.zeros(0), *(program(argument) for program in self.programs)])
+        return values if self.kept is None else values[self.kept]
+
+
+class Constraints(eqx.Module):
+    """h, then U'L, then the inequalities."""
+
+    functions: OfCells  # h, the link and the inequalities
+    complement: Any  # U'
+    equalities: int = eqx.field(static=True)  # the length of h
+
+    def __call__(self, x: Array) -> Array:
+        values = self.functions(x)
+        if self.complement is None:
+            return values
+        ends = [self.equalities, self.equalities + self.complement.shape[1]]
+        h, link, inequalities = jnp.split(values, ends)
+        return jnp.concatenate([h, product(self.complement, link), inequalities])
+
+    def spread(self, multipliers: Any) -> Any:
+        """Restate multipliers (N, constraints) with one for each component of the link."""
+        if self.complement is None:
+            return multipliers
+        xp = array_module((multipliers, self.complement))
+        ends = [self.equalities, self.equalities + len(self.complement)]
+        h, link, inequalities = xp.split(multipliers, ends, axis=1)
+        return xp.hstack([h, link @ xp.asarray(self.complement), inequalities])
+
+
+class Cells(eqx.Module):
+    """The table itself, or its probabilities within strata."""
+
+    place: Any
+    strata: Strata | None
+
+    def __call__(self, x: Array) -> Array:
+        if self.strata is not None:
+            x = x / self.strata.total(x[:, None])[:, 0]
+        return self.place(x).ravel()
+
+
+class Coefficients(eqx.Module):
+    """β = X⁺L."""
+
+    link: Any
+    inverse: Any
+
+    def __call__(self, x: Array) -> Array:
+        return product(self.inverse, self.link(x))
+
+
+class AtStructuralZeros(eqx.Module):
+    """A statistic that is infinite wherever true zeros in the impossible cells make it so."""
+
+    nearly: OfCells
+    exactly: OfCells
+
+    def __call__(self, x: Array) -> Array:
+        exact = self.exactly(jax.lax.stop_gradient(x))
+        return jnp.where(jnp.isinf(exact), exact, self.nearly(x))

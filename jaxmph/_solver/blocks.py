@@ -1,0 +1,104 @@
+"""Split a batch into blocks of one size, so that its length never recompiles, and share them out."""
+
+import functools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from .compiled import is_traced
+from .linalg import DENSE
+from .problem import Problem
+
+T = TypeVar("T")
+
+
+class Sizes(NamedTuple):
+    block: int  # tables in one compiled call
+    width: int  # tables that iterate together
+
+
+ONE_TABLE = Sizes(1, 1)
+
+
+def batch_sizes(problem: Problem) -> Sizes:
+    """A CPU wants chunks that stay in its cache, and a GPU the largest that its memory holds."""
+    variables = problem.cells + problem.slacks
+    square = variables if problem.geometry == "curved" and variables <= DENSE else 0
+    numbers = variables * (problem.rows + square + 8)  # that one table's iteration holds
+    if memory := accelerator_memory():
+        width = _power_of_two(min(memory / (8 * 40 * numbers), 2**18))
+        return Sizes(4 * width, width) if width < 2**16 else Sizes(2**18, 2**16)
+    width = 64 if numbers <= 2**15 else 1
+    return Sizes(max(2 * width, _power_of_two(min(2**16 / variables, 2**12))), width)
+
+
+@functools.cache
+def accelerator_memory() -> int:
+    """The bytes that JAX may use on the default device; 0 for a CPU."""
+    device = jax.local_devices()[0]
+    return 0 if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit", 2**32)
+
+
+def _power_of_two(most: float) -> int:
+    return 1 << max(int(most).bit_length() - 1, 0)
+
+
+def worker_count() -> int:
+    """One thread for each core that we may use, or for each accelerator."""
+    if accelerator_memory():
+        return jax.local_device_count()
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_threads(job: Callable[[int], T], numbers: Iterable[int], workers: int) -> Iterator[T]:
+    """``job`` of each number, in order. Compiled code runs without Python's lock."""
+    numbers = list(numbers)
+    if workers == 1 or len(numbers) < 2:
+        yield from map(job, numbers)
+        return
+    devices = jax.local_devices()
+
+    def on_device(position: int) -> T:
+        with jax.default_device(devices[position % len(devices)]):
+            return job(numbers[position])
+
+    pool = ThreadPoolExecutor(workers)
+    try:
+        yield from pool.map(on_device, range(len(numbers)))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def over_blocks(job: Callable[[Any, Any], T], data: Any, selected: Any, size: int) -> T:
+    """Apply ``job(data, selected)`` block by block. Data on the host gives results on the host."""
+    count = len(selected)
+    if is_traced((data, selected)):
+        return job(data, selected)
+    if count == size:
+        return _on_host(job(data, selected))
+
+    def run(first: int) -> T:
+        def cut(x: np.ndarray) -> np.ndarray:
+            part = x[first : first + size]
+            missing = size - len(part)
+            return np.concatenate([part, np.zeros((missing, *x.shape[1:]), x.dtype)]) if missing else part
+
+        return _on_host(job(*jax.tree.map(cut, (data, selected))))
+
+    firsts = range(0, max(count, 1), size)
+    whole = None
+    for first, part in zip(firsts, in_threads(run, firsts, worker_count()), strict=True):
+        if whole is None:
+            whole = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part)
+        for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
+            target[first : first + size] = source[: count - first]
+    assert whole is not None
+    return whole
+
+
+def _on_host(tree: T) -> T:
+    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)

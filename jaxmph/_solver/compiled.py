@@ -1,0 +1,70 @@
+"""Compilation: tuned when we are called with data, plain inside a user's transformation."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable)
+
+# Our arrays are too small to gain from XLA's library kernels, and they fill wide vectors.
+_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+@functools.cache
+def _options(quick: bool) -> dict[str, Any]:
+    if jax.default_backend() != "cpu":
+        return {}
+    return _CPU_OPTIONS | ({"xla_backend_optimization_level": 0} if quick else {})
+
+
+def compiled(*static: str, quick: bool = False) -> Callable[[F], F]:
+    """Like ``jax.jit``. A quick function compiles sooner and runs slower."""
+
+    def decorate(function: F) -> F:
+        plain = jax.jit(function, static_argnames=static)
+
+        @functools.cache
+        def tuned() -> Callable:
+            return jax.jit(function, static_argnames=static, compiler_options=_options(quick))
+
+        @functools.wraps(function)
+        def call(*arguments: Any, **options: Any) -> Any:
+            if is_traced((arguments, options)):
+                return plain(*arguments, **options)
+            with jax.core.eval_context():  # data stays data, even beneath a user's jit
+                try:
+                    return tuned()(*arguments, **options)
+                except jax.errors.JaxRuntimeError as error:
+                    if "compile option" not in str(error):
+                        raise
+                    return plain(*arguments, **options)  # a later XLA has dropped an option
+
+        return cast(F, call)
+
+    return decorate
+
+
+def maybe_any(flags: jax.Array) -> bool:
+    """False only if no flag is set, which cannot be known under a transformation."""
+    return is_traced(flags) or bool(np.asarray(flags).any())
+
+
+def array_module(tree: Any) -> Any:
+    """NumPy for data, since each eager JAX operation would compile; JAX for traced values."""
+    return jax.numpy if is_traced(tree) else np
+
+
+def on_device(tree: T) -> T:
+    """Move arrays once, rather than at every call."""
+    if is_traced(tree):
+        return tree
+    with jax.core.eval_context():
+        return jax.device_put(tree)

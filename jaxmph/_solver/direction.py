@@ -1,0 +1,136 @@
+"""The two search directions: Fisher scoring, and Newton with the Hessian from autodiff.
+
+Both maximise a quadratic model of the likelihood along the linearised constraints. Scoring leaves
+out the constraints' curvature, so for linear and loglinear constraints the two are the same.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .frame import Frame, frame_at
+from .linalg import dot, solve_projected
+from .problem import Function, Problem, Tables
+
+# Some cells vanish faster than the barrier. The likelihood is all but flat in them, so they get
+# this much curvature, lest rounding steer them.
+DAMPING = 0.02
+
+
+class Direction(NamedTuple):
+    frame: Frame
+    gradient: Array  # of the log-likelihood, in the frame
+    violation: Array  # of the constraints, along the normals
+    misfit: Array  # the distance to the farthest equation
+    step: Array  # in the frame
+    pull: Array  # the multipliers that the step predicts, along the normals
+    rate: Array  # d log m / d log μ along the barrier's path
+    trusted: Array  # may the iteration stop here, if the step is negligible?
+
+
+class LocalModel(NamedTuple):
+    frame: Frame
+    gradient: Array
+    hessian: Function | None  # minus that of the Lagrangian, as a map; None is the identity
+
+    def respond(self, gradients: Array, shifts: Array, careful: bool = True) -> tuple[Array, Array]:
+        """The best steps for some gradients and shifts along the normals; is it a maximum?"""
+        frame = self.frame
+        if self.hessian is None:
+            steps = gradients
+            for _ in range(1 + careful):  # a second pass removes the rounding of the first
+                steps = frame.keep_totals(steps) + frame.lift(shifts - frame.coordinates(steps))
+            return steps, jnp.ones(steps.shape[-1], bool)
+        normal = frame.lift(shifts)
+        right = gradients - self.hessian(normal)
+        along, definite = solve_projected(self.hessian, frame.tangent, right)
+        return normal + along, definite
+
+
+def local_model(
+    problem: Problem, tables: Tables, m: Array, pseudo: Array, second_order: bool
+) -> LocalModel:
+    targets, mass = tables.counts + pseudo, problem.mass(m)
+    curved = second_order and problem.geometry == "curved"
+    if curved:
+        weights = jnp.maximum(mass, targets)
+    elif problem.logarithmic:
+        weights = jnp.where(problem.is_cell, jnp.maximum(m, DAMPING * pseudo), pseudo)
+    else:
+        weights = targets
+    frame = frame_at(problem, tables, m, weights, careful=second_order)
+    gradient = (targets - mass) / frame.root
+    if not curved:
+        return LocalModel(frame, gradient, None)
+    curvature = problem.curvature(m, tables, frame.multipliers(gradient))
+    diagonal = targets / weights + jnp.where(problem.is_cell & (m < DAMPING * pseudo), DAMPING, 0.0)
+    return LocalModel(
+        frame, gradient, lambda u: diagonal * u - frame.stretch * curvature(frame.stretch * u)
+    )
+
+
+def search_direction(
+    problem: Problem, tables: Tables, m: Array, pseudo: Array, second_order: bool
+) -> Direction:
+    model = frame, gradient, hessian = local_model(problem, tables, m, pseudo, second_order)
+    violation, misfits = frame.whiten(frame.values), frame.misfits
+    if problem.end is not None:
+        violation, misfits = violation.at[-1].set(0.0), misfits[:-1]
+    shift = -violation
+    if hessian is not None:  # the linearised constraints mislead far from this table
+        shift /= jnp.maximum(1.0, (-frame.lift(shift) / frame.root).max(0) / 2)
+
+    requests = [(gradient, shift)]
+    if second_order:
+        requests.append((pseudo / frame.root, jnp.zeros_like(shift)))
+    if problem.end is not None:
+        requests.append((jnp.zeros_like(m), jnp.zeros_like(shift).at[-1].set(1.0)))
+    steps, trusted = model.respond(*map(jnp.stack, zip(*requests, strict=True)), second_order)
+    step, path = steps[0], steps[1] if second_order else jnp.zeros_like(m)
+    if hessian is not None:
+        normal = frame.lift(shift)
+        step = normal + (step - normal) / jnp.maximum(abs((step - normal) / frame.root).max(0) / 3, 1)
+    if problem.end is not None:
+        move, drift, gap = _towards_end(problem, tables, m, pseudo, frame, step, path, steps[-1])
+        step, path = step + move * steps[-1], path + drift * steps[-1]
+        violation, misfits = violation.at[-1].set(-move), jnp.concatenate([misfits, gap[None]])
+
+    expected = step if hessian is None else jnp.where(trusted, hessian(step[None])[0], 0.0)
+    pull, rate = frame.coordinates(expected - gradient), path / frame.root
+    if not second_order:
+        # Scoring does not follow the path: it settles only cells that plainly vanish or stay.
+        settled = m > 1e7 * pseudo if problem.logarithmic else (pseudo == 0) | (m < 100 * pseudo)
+        rate, trusted = 1.0 * (m < 100 * pseudo), settled.all(0)
+    misfit = misfits.max(0, initial=0.0)
+    return Direction(frame, gradient, violation, misfit, step, pull, rate, trusted)
+
+
+def _towards_end(
+    problem: Problem,
+    tables: Tables,
+    m: Array,
+    pseudo: Array,
+    frame: Frame,
+    step: Array,
+    path: Array,
+    response: Array,
+) -> tuple[Array, Array, Array]:
+    """How far the statistic must move for the test to reach its critical value.
+
+    Also gives how that changes along the barrier's path, and the distance still to go.
+    """
+    end, side, critical = problem.end, tables.aim.side, tables.aim.critical
+    assert end is not None
+    test, pullback = jax.vjp(lambda m: end(problem, tables, m), m)
+    slope = frame.stretch * pullback(jnp.ones_like(test))[0]
+    metric = (tables.counts + pseudo) / frame.root**2
+    a = dot(response, metric * response)
+    b = side * dot(response, slope + 2 * metric * step)
+    c = test - critical + dot(step, slope + metric * step)
+    root = jnp.sqrt(jnp.maximum(b**2 - 4 * a * c, 0.0))
+    move = side * jnp.where((b > 0) & (root > 0), -2 * c / (b + root), (root - b) / (2 * a))
+    rise = dot(slope, response)
+    drift = jnp.where(side * rise > 0, -dot(slope, path) / rise, 0.0)
+    return move, drift, abs(test - critical) / jnp.sqrt(critical)

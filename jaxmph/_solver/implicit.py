@@ -1,0 +1,65 @@
+"""Derivatives of a fit, from its optimality conditions: no pass back through the iterations."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .barrier import VANISHING, deviance, fitted_counts
+from .chunks import tables_first, tables_last
+from .direction import local_model
+from .problem import Problem, per_table
+from .schedule import Block, Solution, solve
+from .status import Status
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def solve_differentiably(problem: Problem, block: Block, budget: int, width: int) -> Solution:
+    """``solve`` for every table, with derivatives in the counts and in the functions' data."""
+    return solve(problem, block, jnp.ones(len(block.counts), bool), budget, width)
+
+
+@solve_differentiably.defjvp
+def _derivative(
+    budget: int, width: int, primals: tuple[Problem, Block], tangents: tuple[Problem, Block]
+) -> tuple[Solution, Solution]:
+    (problem, block), (problem_change, block_change) = primals, tangents
+    solution = solve_differentiably(problem, block, budget, width)
+    y, m, rate = tables_last((block.counts, solution.m, solution.rate))
+    vanishing = rate > VANISHING
+    y_change = jnp.where(vanishing, 0.0, tables_last(block_change.counts))  # zeros stay zero
+    tables = problem.tables(y)
+    model = local_model(problem, tables, m, tables.pseudo_counts(solution.barrier), True)
+    frame = model.frame
+    multipliers = frame.multipliers(model.gradient)
+
+    def conditions(problem: Problem, y: Array) -> tuple[Array, Array, Array]:
+        # The table is rescaled with the totals, so that the rest of the change keeps them.
+        tables = problem.tables(y)
+        moved, scale = problem.rescale(m, tables), problem.scale(tables)
+        force = moved * scale * per_table(problem.force)(moved * scale, multipliers)
+        gradient = (y - problem.mass(moved) + force) / frame.root
+        return moved, gradient, -frame.whiten(problem.values(moved, tables))
+
+    m_change, gradient, shift = jax.jvp(conditions, (problem, y), (problem_change, y_change))[1]
+    normal = frame.lift(shift)
+    hessian = model.hessian or (lambda u: u)
+    along = lax.custom_linear_solve(
+        lambda u: frame.tangent(hessian(frame.tangent(u)) - u) + u,
+        frame.tangent(gradient - hessian(normal[None])[0])[None],
+        lambda _, b: model.respond(b, 0 * shift[None])[0] + b - frame.tangent(b),
+        symmetric=True,
+    )[0]
+    m_change += frame.stretch * (normal + along)
+    m_change *= jnp.where(solution.status == Status.CONVERGED, 1.0, jnp.nan)
+
+    def g2(y: Array, m: Array) -> Array:
+        return deviance(y, fitted_counts(problem, y, m, rate))
+
+    def no_change(x: Array) -> Array:
+        return jnp.zeros_like(x) if x.dtype == float else jax.custom_derivatives.zero_from_primal(x)
+
+    return solution, jax.tree.map(no_change, solution)._replace(
+        m=tables_first(m_change), g2=jax.jvp(g2, (y, m), (y_change, m_change))[1]
+    )

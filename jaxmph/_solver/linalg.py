@@ -1,0 +1,127 @@
+"""Linear algebra across a chunk of tables, where LAPACK would make one small call for each."""
+
+from collections.abc import Callable
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+DEPENDENT = 1e-11  # a row that keeps less of its length than this depends on earlier rows
+NEGATIVE = -1e-7  # curvature below this is not rounding
+DENSE = 128  # more variables than this never get a square matrix
+UNROLLED = 6  # more rows than this go through a loop, which compiles faster
+
+
+def dot(a: Array, b: Array) -> Array:
+    """Inner products over the cells."""
+    return (a * b).sum(-2)
+
+
+def apply(matrix: Array, vectors: Array) -> Array:
+    """(r, c, B) times (..., c, B), table by table."""
+    if matrix.shape[-1] == 1 and matrix.size > 2048:
+        return (vectors[..., 0] @ matrix[..., 0].T)[..., None]
+    return dot(matrix, vectors[..., None, :, :])
+
+
+def orthonormalise(rows: Array, lengths: Array, rank: int | None = None) -> tuple[Array, Array]:
+    """Modified Gram-Schmidt: an orthonormal basis and the transform that takes ``rows`` to it.
+
+    A row that is negligible beside its entry in ``lengths`` gives a zero row. With ``rank``,
+    only that many rows are used, the most independent first.
+    """
+    count = len(rows)
+    transform = jnp.broadcast_to(np.eye(count)[:, :, None], (count, count, rows.shape[-1]))
+    if count == 0 or rank == 0:
+        return rows[:0], transform[:0]
+
+    def eliminate(row: Array, mix: Array, length: Array, rows: Array, transform: Array) -> tuple:
+        square = dot(row, row)
+        independent = square > (DEPENDENT * length) ** 2
+        scale = jnp.where(independent, lax.rsqrt(jnp.where(independent, square, 1.0)), 0.0)
+        row, mix = row * scale, mix * scale
+        overlap = apply(rows, row)[:, None]
+        return (rows - overlap * row, transform - overlap * mix), (row, mix)
+
+    def next_row(rest: tuple[Array, Array], index: Array) -> tuple:
+        rows, transform = rest
+        if rank is None:
+            return eliminate(rows[index], transform[index], lengths[index], rows, transform)
+        kept = dot(rows, rows) / jnp.where(lengths > 0, lengths**2, 1.0)
+        chosen = np.arange(count)[:, None] == kept.argmax(0)
+        row, mix = (jnp.where(chosen[:, None], x, 0.0).sum(0) for x in rest)
+        return eliminate(row, mix, jnp.where(chosen, lengths, 0.0).sum(0), rows, transform)
+
+    if rank is not None or count > UNROLLED:
+        return lax.scan(next_row, (rows, transform), np.arange(rank or count))[1]
+    done = []
+    for length in lengths:
+        (rows, transform), unit = eliminate(rows[0], transform[0], length, rows[1:], transform[1:])
+        done.append(unit)
+    basis, transform = map(jnp.stack, zip(*done, strict=True))
+    return basis, transform
+
+
+def solve_projected(
+    operator: Callable[[Array], Array], project: Callable[[Array], Array], right: Array
+) -> tuple[Array, Array]:
+    """Solve a symmetric system, scaled to be near the identity, in the range of a projection.
+
+    ``right`` is (k, c, B). Also tells whether the system is positive definite; where it is not,
+    the solution is that of a nearby system which is, and so is still a direction of ascent.
+    """
+    size = right.shape[1]
+    if size > DENSE:
+        # A generic right side makes the iteration meet negative curvature that symmetry hides.
+        probe = jnp.broadcast_to(jnp.sin(jnp.arange(1.0, size + 1) ** 2)[:, None], right.shape[1:])
+        right = jnp.concatenate([right, probe[None]])
+        solution, definite = _conjugate_gradients(operator, project, project(right))
+        return project(solution[:-1]), definite.all(0)
+    eye = jnp.broadcast_to(np.eye(size)[:, :, None], (size, *right.shape[1:]))
+    matrix = project(project(operator(eye) - eye).swapaxes(0, 1)) + eye
+    solution, definite = _eliminate(matrix, project(right))
+    return project(solution), definite
+
+
+def _eliminate(matrix: Array, right: Array) -> tuple[Array, Array]:
+    """Gauss-Jordan elimination that raises bad pivots, after Gill and Murray."""
+    size = len(matrix)
+    index = np.arange(size)[:, None]
+    bound = (matrix * np.eye(size)[:, :, None]).max((0, 1), initial=1.0) * (1 + 1e-9)
+
+    def eliminate(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        columns, definite = state
+        column = columns[j]
+        least = jnp.where(index > j, column**2, 0.0).max(0) / bound
+        definite &= column[j] - least > NEGATIVE
+        raised = jnp.maximum(jnp.maximum(abs(column[j]), 2 * least), 0.1)
+        pivot = jnp.where(definite, jnp.maximum(column[j], 1e-15), raised)
+        row = columns[:, j][:, None] / pivot
+        return jnp.where(index == j, row, columns - row * column), definite
+
+    start = jnp.concatenate([matrix, right]), jnp.ones_like(bound, bool)
+    columns, definite = lax.fori_loop(0, size, eliminate, start)
+    return columns[size:], definite
+
+
+def _conjugate_gradients(
+    operator: Callable[[Array], Array], project: Callable[[Array], Array], right: Array
+) -> tuple[Array, Array]:
+    """Each system stops when solved, or with one last step when its curvature is negative."""
+    target = 1e-18 * dot(right, right)
+
+    def step(state: tuple) -> tuple:
+        solution, residual, heading, running, definite, count = state
+        image, square = operator(heading), dot(residual, residual)
+        curvature, length = dot(heading, image), dot(heading, heading)
+        definite &= ~running | (curvature > NEGATIVE * length)
+        curvature = jnp.where(definite, curvature, jnp.maximum(-curvature, 0.1 * length))
+        distance = jnp.where(running, square / jnp.maximum(curvature, 1e-15 * length), 0.0)[:, None]
+        solution, residual = solution + distance * heading, project(residual - distance * image)
+        left = dot(residual, residual)
+        heading = residual + jnp.where(running, left / square, 0.0)[:, None] * heading
+        return solution, residual, heading, running & definite & (left > target), definite, count + 1
+
+    start = jnp.zeros_like(right), right, right, target > 0, jnp.ones_like(target, bool), 0
+    state = lax.while_loop(lambda state: state[3].any() & (state[5] < 300), step, start)
+    return state[0], state[4]

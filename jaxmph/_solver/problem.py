@@ -1,0 +1,148 @@
+"""What the solver is asked: maximise Σ (y log m - m) subject to h(m) = 0 and some totals.
+
+The variables are the possible cells, ordered by stratum, and then one slack for each inequality.
+A slack is an empty cell that costs nothing: g(m) ≥ 0 is g(m) - s = 0 with s ≥ 0.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .strata import Strata
+
+# A function of the cells. As part of a problem it is a pytree, so that its arrays are data.
+Function = Callable[[Array], Array]
+Geometry = Literal["linear", "loglinear", "curved"]
+
+
+class Tables(NamedTuple):
+    """The data of a chunk of tables."""
+
+    counts: Array  # (variables, B), zero for slacks
+    totals: Array  # each variable's observed stratum total; that of an empty stratum is made up
+    size: Array  # (B,) the total count
+    aim: Any  # the value that a problem's statistic is held at, or what its end needs
+
+    def pseudo_counts(self, barrier: Array) -> Array:
+        return jnp.where(self.counts > 0, 0.0, barrier)
+
+
+class Problem(eqx.Module):
+    """A model for tables of one shape."""
+
+    constraints: Function  # the equalities, then the inequalities
+    strata: Strata
+    held: Array | None  # (variables,) is its stratum's total imposed? None means all are
+    needed: Array | None  # (variables,) must its stratum have counts? None means none must
+    anchor: Array  # (variables,) a table in the interior of the model, if one is known
+    rows: int = eqx.field(static=True)  # how many constraints
+    slacks: int = eqx.field(static=True)
+    on_probabilities: bool = eqx.field(static=True)
+    rank: int | None = eqx.field(static=True)  # of the constraints on the model, if redundant
+    geometry: Geometry = eqx.field(static=True)
+    logarithmic: bool = eqx.field(static=True)  # nearer to linear in log m than in m?
+    reverse: bool = eqx.field(static=True)  # may derivatives use reverse mode?
+    # One more constraint: that this scalar equals the aim or, given an end, that the test
+    # statistic end(problem, tables, m) equals its critical value.
+    statistic: Function | None = None
+    end: Callable[["Problem", Tables, Array], Array] | None = eqx.field(static=True, default=None)
+
+    @property
+    def cells(self) -> int:
+        return self.strata.cells
+
+    @property
+    def is_cell(self) -> np.ndarray:
+        return (np.arange(self.cells + self.slacks) < self.cells)[:, None]
+
+    def unconstrained(self) -> "Problem":
+        """The saturated model under the same plan."""
+        held = None if self.held is None else self.held[: self.cells]
+        nothing = jax.tree_util.Partial(_no_constraints)
+        changes = {"rows": 0, "slacks": 0, "rank": None, "needed": None, "geometry": "linear"}
+        return dataclasses.replace(self, constraints=nothing, held=held, **changes)
+
+    def mass(self, m: Array) -> Array:
+        """The expected counts among the variables."""
+        return jnp.where(self.is_cell, m, 0.0) if self.slacks else m
+
+    def tables(self, counts: Array, aim: Any = None) -> Tables:
+        size = counts.sum(0)
+        totals = self.strata.total(counts)
+        size = jnp.where(size > 0, size, 1.0)
+        return Tables(counts, jnp.where(totals > 0, totals, size), size, aim)
+
+    def where_held(self, x: Array, otherwise: Array | float) -> Array:
+        return x if self.held is None else jnp.where(self.held[:, None], x, otherwise)
+
+    def rescale(self, m: Array, tables: Tables) -> Array:
+        """Give ``m`` the totals that are imposed."""
+        return m * self.where_held(tables.totals / self.strata.total(m), 1.0)
+
+    def scale(self, tables: Tables) -> Array | float:
+        """The factor that takes the variables to the functions' argument."""
+        if not self.on_probabilities:
+            return 1.0
+        # Dividing by the observed totals, which are imposed, keeps a linear function of p linear.
+        return jnp.where(self.is_cell, 1 / tables.totals, 1.0) if self.slacks else 1 / tables.totals
+
+    def residuals(self, x: Array) -> Array:
+        """Every constraint at one table's scaled variables, and then the statistic."""
+        cells = x[: self.cells]
+        values = self.constraints(cells)
+        if self.slacks:
+            values -= jnp.pad(x[self.cells :], (len(values) - self.slacks, 0))
+        return values if self.statistic is None else jnp.append(values, self.statistic(cells))
+
+    def values(self, m: Array, tables: Tables) -> Array:
+        """The residuals, of shape (q, B)."""
+        return per_table(self.residuals)(m * self.scale(tables))
+
+    def linearise(self, m: Array, tables: Tables) -> tuple[Array, Array]:
+        """The residuals and their Jacobian in m, of shape (q, variables, B)."""
+        scale = self.scale(tables)
+        values, jacobian = per_table(with_jacobian(self.residuals, self.reverse))(m * scale)
+        return values, jacobian * scale
+
+    def force(self, x: Array, multipliers: Array) -> Array:
+        """∇(λ'h) at one table's scaled variables."""
+        derivative = jax.grad if self.reverse else jax.jacfwd
+        return derivative(lambda x: jnp.sum(multipliers * self.residuals(x)))(x)
+
+    def curvature(self, m: Array, tables: Tables, multipliers: Array) -> Function:
+        """The map from directions (k, variables, B) to their products with ∇²(λ'h)."""
+        scale = self.scale(tables)
+
+        def products(x: Array, multipliers: Array, directions: Array) -> Array:
+            return jax.vmap(jax.linearize(lambda x: self.force(x, multipliers), x)[1])(directions)
+
+        return lambda v: scale * per_table(products)(m * scale, multipliers, v * scale)
+
+
+def _no_constraints(x: Array) -> Array:
+    return x[:0]
+
+
+def per_table(function: Callable) -> Callable:
+    """Map a function of one table over the last axis."""
+    return jax.vmap(function, in_axes=-1, out_axes=-1)
+
+
+def with_jacobian(function: Function, reverse: bool) -> Callable[[Array], tuple[Array, Array]]:
+    """x ↦ (f(x), ∂f/∂x), in reverse mode where that is allowed and has fewer passes to make."""
+
+    def evaluate(x: Array) -> tuple[Array, Array]:
+        if reverse:
+            values, pullback = jax.vjp(function, x)
+            if values.size <= x.size:
+                return values, jax.vmap(pullback)(np.eye(values.size))[0]
+        jacobian, values = jax.jacfwd(lambda x: (function(x),) * 2, has_aux=True)(x)
+        return values, jacobian
+
+    return evaluate

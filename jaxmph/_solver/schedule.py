@@ -1,0 +1,202 @@
+"""Solve a block of tables: scoring first, Newton for the rest, then restarts for the suspects.
+
+Called with data, each stage is compiled only when a table needs it.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from . import optima
+from .barrier import FINAL_BARRIER, State, smallest_count, take_limit
+from .chunks import choose, map_selected, tables_first, tables_last, update_selected
+from .compiled import compiled, is_traced, maybe_any
+from .iterate import iterate
+from .problem import Problem
+from .status import RUNNING, Status
+
+SCORING_BUDGET = 30
+SKIPPED = -2
+
+
+class Block(NamedTuple):
+    """The input, with a row for each table."""
+
+    counts: Array  # (N, variables)
+    start: Array | None = None
+    aim: Any = None
+
+
+class Solution(NamedTuple):
+    """The output, with a row for each table."""
+
+    m: Array  # the fit, but with vanishing cells at about the barrier
+    rate: Array  # 0 for a cell with mass; otherwise the power of the barrier that it vanishes as
+    barrier: Array
+    g2: Array
+    rival: Array  # the G² of the best other maximum found, or infinity
+    error: Array
+    iterations: Array
+    status: Array
+    suspect: Array  # might the maximum have been only local?
+
+
+def solve(
+    problem: Problem, block: Block, selected: Array, budget: int, width: int, restart: bool = True
+) -> Solution:
+    """Fit the selected tables of a block, ``width`` at a time."""
+    solution, unsolved = _score(problem, block, selected, budget, width=width)
+    if problem.rows == 0 and problem.statistic is None:
+        return solution
+    curved = problem.geometry == "curved"
+
+    def phase(number: Array | int, carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
+        solution, pending = carry
+        if maybe_any(pending):
+            solution, pending = _newton(problem, block, solution, pending, number, budget, width=width)
+        if curved and (is_traced(number) or number == 0) and maybe_any(solution.suspect):
+            solution, pending = _screen(problem, block, solution, pending, number, width=width)
+        return solution, pending
+
+    phases = 2 if restart else 1
+    if is_traced(solution):  # a loop, so that Newton is compiled once
+        return lax.fori_loop(0, phases, phase, (solution, unsolved))[0]
+    carry = solution, unsolved
+    for number in range(phases):
+        carry = phase(number, carry)
+    return carry[0]
+
+
+@compiled("width")
+def _score(
+    problem: Problem, block: Block, selected: Array, budget: Array, width: int
+) -> tuple[Solution, Array]:
+    """The solution so far, and the tables left for Newton."""
+    y = block.counts
+    status = jnp.where(selected, RUNNING, SKIPPED)
+    if problem.needed is not None:
+        empty = (problem.needed[:, None] & (problem.strata.total(y.T) == 0)).any(0)
+        status = jnp.where(selected & empty, Status.EMPTY_STRATUM, status)
+    valid = ((y >= 0) & (y < jnp.inf)).all(1)
+    status = jnp.where(selected & ~valid, Status.INVALID_COUNTS, status).astype(jnp.int32)
+    wanted = status == RUNNING
+    state = _blank(y, status)
+    suspect = jnp.zeros_like(wanted)
+    if problem.rows == 0 and problem.statistic is None:
+        state = choose(wanted, _saturated(problem, y, state), state)
+    elif not problem.slacks:
+        budget = jnp.minimum(budget, SCORING_BUDGET)
+        state = _attempt(problem, block, state, optima.SCORING, budget, width)
+        if problem.geometry == "curved":
+            near = optima.near_data(problem.tables(y.T), tables_last(state))
+            suspect = (state.status == Status.CONVERGED) & (~near | (block.start is not None))
+    return _solution(state, suspect), wanted & (state.status != Status.CONVERGED)
+
+
+@compiled("width")
+def _newton(
+    problem: Problem,
+    block: Block,
+    solution: Solution,
+    pending: Array,
+    phase: Array,
+    budget: Array,
+    width: int,
+) -> tuple[Solution, Array]:
+    """Phase 0 makes one attempt and phase 1 the restarts. Also gives the tables still unsolved."""
+    curved = problem.geometry == "curved"
+
+    def attempt(carry: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
+        best, pending, number = carry
+        state = _blank(block.counts, jnp.where(pending, RUNNING, SKIPPED).astype(jnp.int32))
+        state = _attempt(problem, block, state, number, budget, width)
+        best = choose(pending, _better(best, _solution(state, pending & curved), number, block), best)
+        unsolved = best.status != Status.CONVERGED
+        allowed = jnp.where(unsolved | (best.rival < jnp.inf), optima.MOST_ATTEMPTS, optima.USUAL_ATTEMPTS)
+        if not curved:
+            allowed = jnp.where(unsolved, optima.USUAL_ATTEMPTS, 0)
+        return best, pending & (phase > 0) & (number + 1 < allowed), number + 1
+
+    first = optima.FROM_ANCHOR if block.start is None else optima.FROM_DATA
+    start = solution, pending, jnp.where(phase == 0, optima.NEWTON, first)
+    solution = lax.while_loop(lambda carry: carry[1].any(), attempt, start)[0]
+    return solution, pending & (solution.status != Status.CONVERGED)
+
+
+@compiled("width")
+def _screen(
+    problem: Problem, block: Block, solution: Solution, unsolved: Array, phase: Array, width: int
+) -> tuple[Solution, Array]:
+    """Clear the suspects that pass the test of curvature; give the tables to restart."""
+
+    def concave(data: tuple[Block, Solution]) -> Array:
+        block, solution = data
+        tables = problem.tables(block.counts, block.aim)
+        return optima.lagrangian_is_concave(problem, tables, solution.m, solution.barrier)
+
+    tested = solution.suspect & ~unsolved & (phase == 0) & (block.start is None)
+    suspect = solution.suspect & ~map_selected(concave, (block, solution), tested, width)
+    return solution._replace(suspect=suspect), unsolved | suspect
+
+
+def _attempt(
+    problem: Problem, block: Block, state: State, number: Array | int, budget: Array, width: int
+) -> State:
+    """Iterate the running tables to the end, gathering the stragglers of each pass."""
+    second_order = not isinstance(number, int)
+
+    def update(state: State, block: Block, only_chunk: Array) -> State:
+        tables = problem.tables(block.counts, block.aim)
+        fresh = (state.iterations == 0) & (state.status == RUNNING)
+        first = optima.first_state(problem, tables, block.start, number)
+        state = jax.tree.map(lambda a, b: jnp.where(fresh, a, b), first, state)
+        leave = jnp.where(only_chunk, 0, width // 3)
+        return take_limit(problem, tables, iterate(problem, tables, state, second_order, budget, leave))
+
+    def one_pass(state: State) -> State:
+        return update_selected(update, state, block, state.status == RUNNING, width)
+
+    if len(state.status) <= width:
+        return one_pass(state)
+    return lax.while_loop(lambda state: (state.status == RUNNING).any(), one_pass, state)
+
+
+def _blank(counts: Array, status: Array) -> State:
+    number, cells = jnp.full(len(counts), np.nan), jnp.full(counts.shape, np.nan)
+    return State(cells, cells, *[number] * 6, jnp.zeros_like(status), status)
+
+
+def _saturated(problem: Problem, y: Array, state: State) -> State:
+    """With no constraint the data are the fit."""
+    tables = problem.tables(y.T)
+    barrier = FINAL_BARRIER * smallest_count(tables)
+    m = tables_first(tables.counts + tables.pseudo_counts(barrier))
+    zero = jnp.zeros_like(barrier)
+    return state._replace(
+        m=m, rate=1.0 * (y == 0), barrier=barrier, error=zero, g2=zero, status=0 * state.status
+    )
+
+
+def _solution(state: State, suspect: Array) -> Solution:
+    rival = jnp.full_like(state.g2, jnp.inf)
+    m, rate, _, barrier, error, _, _, g2, iterations, status = state
+    return Solution(m, rate, barrier, g2, rival, error, iterations, status, suspect)
+
+
+def _better(best: Solution, new: Solution, number: Array, block: Block) -> Solution:
+    """Keep the higher maximum, the earlier of two that tie, and note the other."""
+    had, found = best.status == Status.CONVERGED, new.status == Status.CONVERGED
+    size = block.counts.sum(1)
+    wins = found & (~had | (new.g2 < best.g2 * (1 - 1e-9) - 1e-12 * size))
+    apart = (abs(new.m - best.m) > 1e-3 * (new.m + best.m) + 1e-6 * size[:, None]).any(1)
+    loser = jnp.where(had & found & apart, jnp.where(wins, best.g2, new.g2), jnp.inf)
+    # Of several failures, the one that got furthest is the most telling; they are in that order.
+    failure = jnp.where(number == optima.NEWTON, new.status, jnp.minimum(best.status, new.status))
+    return choose(wins, new, best)._replace(
+        rival=jnp.minimum(best.rival, loser),
+        status=jnp.where(had | found, Status.CONVERGED, failure).astype(best.status.dtype),
+        iterations=best.iterations + new.iterations,
+    )

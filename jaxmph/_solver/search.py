@@ -1,0 +1,60 @@
+"""The line search."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .direction import Direction
+from .linalg import dot
+from .problem import Problem, Tables
+
+SHORTEST = 1e-9  # a step that changes no cell by more than this share means a stall
+
+
+def along_arc(problem: Problem, tables: Tables, m: Array, move: Array, exponential: bool) -> Array:
+    """Apply a relative move to the cells, keeping them positive and the totals as imposed.
+
+    The straight arc keeps linear constraints and the exponential one loglinear constraints.
+    """
+    factor = jnp.where(move > -0.8, 1 + move, 0.04 / jnp.clip(-move - 0.6, 0.2, 10.0))
+    if exponential:
+        factor = jnp.where(problem.is_cell, jnp.exp(jnp.clip(move, -5.0, 5.0)), factor)
+    return problem.rescale(m * factor, tables)
+
+
+def line_search(
+    problem: Problem, tables: Tables, m: Array, pseudo: Array, direction: Direction, whole: Array
+) -> tuple[Array, Array]:
+    """Backtrack on an augmented Lagrangian; give the new point and the share of the step taken.
+
+    Tables marked ``whole`` take the longest step at which the constraints are finite.
+    """
+    frame, violation, pull = direction.frame, direction.violation, direction.pull
+    move, shift = direction.step / frame.root, frame.coordinates(direction.step)
+    closing = -dot(shift, violation)
+    slope = -dot(pull, shift) - dot(direction.gradient, direction.step)
+    penalty = jnp.maximum(1.0, 2 * slope / (abs(closing) + 1e-300))
+    slope = jnp.minimum(slope - penalty * closing, 0.0)
+    before = problem.values(m, tables)
+
+    def attempt(length: Array, exponential: bool) -> tuple[Array, Array]:
+        trial = along_arc(problem, tables, m, length * move, exponential)
+        gain = ((tables.counts + pseudo) * jnp.log(trial / m) - problem.mass(trial - m)).sum(0)
+        change = frame.whiten(problem.values(trial, tables) - before)
+        merit = dot(change, penalty * (violation + change / 2) - pull) - gain
+        return trial, jnp.where(jnp.isfinite(merit), merit, jnp.inf)
+
+    def backtrack(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        point, length, searching = state
+        trial, merit = attempt(length, problem.logarithmic)
+        if problem.geometry == "curved":
+            other, rival = attempt(length, not problem.logarithmic)
+            trial, merit = jnp.where(rival < merit, other, trial), jnp.minimum(rival, merit)
+        enough = merit <= 1e-2 * length * slope + 1e-15 * tables.size
+        accepted = searching & (enough | (whole & (merit < jnp.inf)))
+        searching &= ~accepted
+        length = jnp.where(searching, 0.4 * length, length)
+        return jnp.where(accepted, trial, point), length, searching & (length * size > SHORTEST)
+
+    size = abs(move).max(0)
+    start = m, jnp.ones_like(slope), jnp.isfinite(slope + size)
+    return lax.while_loop(lambda state: state[2].any(), backtrack, start)[:2]
