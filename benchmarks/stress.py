@@ -76,8 +76,8 @@ def run(name, family, arguments):
             rivals = np.array([least(table) for table in tables[: arguments.checked]])
         beaten = np.flatnonzero(fits.g2[: len(rivals)] > rivals + 1e-6 * (1 + rivals))
         # A low G² proves nothing unless the table is in the model.
-        inside = np.isfinite(rivals) & (fits.g2[: len(rivals)] < rivals - 1e-2 * (1 + rivals))
-        suspicious = np.flatnonzero(inside) if family.exact else []
+        residuals = np.array(jax.vmap(family.h)(fits.p)).reshape(len(tables), -1)
+        suspicious = np.flatnonzero((np.isfinite(residuals) & (abs(residuals) > 1e-6)).any(1))
         unsolved = np.flatnonzero(~fits.converged)
         print(
             f"{name:24} n={n:<4} {seconds / len(tables) * 1e6:7.1f} us  unsolved {len(unsolved)}  "
@@ -86,8 +86,10 @@ def run(name, family, arguments):
         )
         for i in unsolved[:2]:
             print("   ", mph.Status(fits.status[i]).name, tables[i].tolist())
-        for i in [*beaten[:2], *suspicious[:2]]:
+        for i in beaten[:2]:
             print("   ", fits.g2[i], "against", rivals[i], tables[i].tolist())
+        for i in suspicious[:2]:
+            print("    outside the model:", residuals[i], tables[i].tolist())
         tally += [len(tables), len(unsolved), len(rivals), len(beaten) + len(suspicious)]
     return tally
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from .._solver.direction import local_model
 from .._solver.linalg import dot
 from .._solver.problem import Problem
 from .point import Neighbourhood, Point
@@ -19,6 +20,7 @@ class Cells(NamedTuple):
     effective_df: Array
     df: Array
     multipliers: Array
+    score_norm: Array
 
 
 def describe_cells(problem: Problem, poisson: Array, point: Point) -> Cells:
@@ -39,9 +41,23 @@ def describe_cells(problem: Problem, poisson: Array, point: Point) -> Cells:
         effective_df=jnp.round(leverage.sum(0)),
         df=jnp.round(dot(frame.basis, frame.basis).sum(0)) - problem.slacks,
         multipliers=frame.multipliers(gradient),
+        score_norm=jnp.sqrt((jnp.where(m > 0, frame.tangent(gradient), 0.0) ** 2).sum(0)),
     )
 
 
 def _root(m: Array, share: Array) -> Array:
     some = (share > ROUNDING) & (m > 0)
     return jnp.where(some, jnp.sqrt(jnp.where(some, m * share, 1.0)), 0.0)
+
+
+def is_flat(problem: Problem, point: Point) -> Array:
+    """Is there a direction in the model along which only the barrier curves the likelihood?"""
+    tables = problem.tables(point.counts)
+    pseudo = tables.pseudo_counts(point.barrier)
+    model = local_model(problem, tables, point.m, pseudo, second_order=True, ridge=1e-9)
+    filled = (pseudo > 0) & (point.rate == 0) & problem.is_cell
+    filled &= problem.strata.total(point.counts) > 0
+    push = jnp.where(filled, jnp.sin(jnp.arange(1.0, len(pseudo) + 1) ** 2)[:, None], 0.0)
+    push *= model.frame.stretch
+    response = model.respond(push[None], 0 * model.frame.coordinates(push)[None])[0][0]
+    return dot(push, response) > 1e5 * tables.size

@@ -14,7 +14,7 @@ from .._inference import cells, delta, statistics
 from .._inference.point import Point
 from .._solver.blocks import ONE_TABLE, batch_sizes, over_blocks
 from .._solver.chunks import map_selected
-from .._solver.compiled import array_module, compiled, is_traced
+from .._solver.compiled import array_module, compiled, is_traced, maybe_any
 from .._solver.schedule import Solution
 from .._solver.status import Status
 from .setup import Setup, Statistic
@@ -87,6 +87,16 @@ class Fit:
     def several_maxima(self) -> Any:
         """Whether restarts found another local maximum. The fit is the best of them."""
         return self._solution.rival < np.inf
+
+    @_field
+    def unique(self) -> Any:
+        """False if other fitted counts are just as likely, as when empty cells can trade mass."""
+        solution = self._solution
+        unique = self._solved & (solution.rival > solution.g2 * (1 + 1e-7) + 1e-12)
+        filled = unique & ((self._y == 0) & (self._m > 0)).any(1)
+        if not maybe_any(filled):
+            return unique
+        return unique & ~self._per_table(cells.is_flat, self._setup.problem, selected=filled)
 
     # Cells
 

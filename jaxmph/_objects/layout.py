@@ -64,6 +64,13 @@ class Layout:
     def size(self) -> int:
         return len(self.cells)
 
+    @property
+    def possible_cells(self) -> int:
+        return self.size
+
+    def index(self, variable: int | np.integer) -> np.ndarray:
+        return np.array(np.unravel_index(self.cells[variable], self.labels.shape))
+
     @cached_property
     def in_order(self) -> bool:
         return np.array_equal(self.cells, np.arange(math.prod(self.labels.shape)))

@@ -75,6 +75,12 @@ class Setup:
         beta = self.beta and self.beta._replace(function=beta)
         return replace(self, problem=problem, link=link, beta=beta, design=design)
 
+    def link_names(self) -> list[str]:
+        return [f"L[{i}]" for i in range(self.link.shape[0] if self.link else 0)]
+
+    def coefficient_names(self) -> list[str]:
+        return [f"beta[{i}]" for i in range(self.beta.shape[0] if self.beta else 0)]
+
     def poisson(self, on_counts: bool) -> np.ndarray:
         """The variables whose totals the solver imposes, but which vary for these functions."""
         random = self.probes.held & ~self.layout.fixed[self.layout.stratum]

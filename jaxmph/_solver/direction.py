@@ -50,7 +50,7 @@ class LocalModel(NamedTuple):
 
 
 def local_model(
-    problem: Problem, tables: Tables, m: Array, pseudo: Array, second_order: bool
+    problem: Problem, tables: Tables, m: Array, pseudo: Array, second_order: bool, ridge: float = 1e-3
 ) -> LocalModel:
     targets, mass = tables.counts + pseudo, problem.mass(m)
     curved = second_order and problem.geometry == "curved"
@@ -66,6 +66,8 @@ def local_model(
         return LocalModel(frame, gradient, None)
     curvature = problem.curvature(m, tables, frame.multipliers(gradient))
     diagonal = targets / weights + jnp.where(problem.is_cell & (m < DAMPING * pseudo), DAMPING, 0.0)
+    # Empty cells can trade mass along a curved ridge, which Newton would never stop following.
+    diagonal += jnp.where(pseudo > 0, ridge * mass / tables.size, 0.0)
     return LocalModel(
         frame, gradient, lambda u: diagonal * u - frame.stretch * curvature(frame.stretch * u)
     )

@@ -41,10 +41,14 @@ def _advance(problem: Problem, tables: Tables, old: State, second_order: bool, b
     # A negligible step means that the likelihood is stationary, and that each vanishing cell is
     # μ over its multiplier, which is therefore positive.
     weights = jnp.maximum(tables.counts + pseudo, 1e-6 * jnp.minimum(problem.mass(old.m), old.unit))
-    error = jnp.sqrt((move**2 * jnp.minimum(weights / old.unit, 1.0)).max(0))
+    beyond = move
+    if second_order:  # what the barrier itself moves, as along a ridge, is no error
+        beyond = jnp.maximum(abs(move) - jnp.where(abs(rate) < 0.2, 2 * abs(rate), 0.0), 0.0)
+    error = jnp.sqrt((beyond**2 * jnp.minimum(weights / old.unit, 1.0)).max(0))
     last = old.barrier <= 1.01 * FINAL_BARRIER * old.unit
-    stationary = last & (error < TOLERANCE)
-    feasible = direction.misfit < 1e-7 * jnp.sqrt(tables.size)
+    stationary = last & (error < TOLERANCE * jnp.sqrt(jnp.maximum(old.unit / tables.size, 1.0)))
+    reach = jnp.where(stationary, 2 * jnp.sqrt(dot(direction.step, direction.step)), 0.0)
+    feasible = direction.misfit < 1e-7 * jnp.sqrt(tables.size) + reach
     finite = jnp.isfinite(direction.step.sum(0) + direction.misfit * 0)
     left = dot(direction.violation, direction.violation)
     new = old._replace(

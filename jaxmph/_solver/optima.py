@@ -17,10 +17,11 @@ MOST_ATTEMPTS = 28  # for a table that has several maxima, or none so far
 
 
 def _scatter(size: int, seed: Array | int) -> Array:
-    """Fixed noise in (-1, 1) for each cell; successive seeds come in opposite pairs."""
+    """Fixed noise of about unit variance for each cell; seeds come in opposite pairs."""
     index = jnp.arange(1.0, size + 1)[:, None]
     pair = seed // 2 + 1
-    return (1 - 2 * (seed % 2)) * jnp.sin((index + 0.37 * pair) ** 2 * (12.9898 + 7.233 * pair))
+    uniform = 0.005 + 0.99 * ((index + 0.37 * pair) ** 2 * (0.618034 + 0.414214 * pair) % 1)
+    return (0.6 - 1.2 * (seed % 2)) * jnp.log(uniform / (1 - uniform))
 
 
 def first_state(problem: Problem, tables: Tables, start: Array | None, attempt: Array | int) -> State:
@@ -34,14 +35,14 @@ def first_state(problem: Problem, tables: Tables, start: Array | None, attempt: 
         # The pseudo-counts must not outweigh the data, nor the test statistic at an end.
         share = tables.size if problem.end is None else jnp.minimum(tables.size, tables.aim.critical / 4)
         filler = jnp.minimum(0.3 * unit, share / jnp.maximum(empty, 1))
-        first = jnp.where(attempt > FROM_ANCHOR, filler / 10, filler)
+        first = jnp.where(attempt > FROM_ANCHOR, filler * 0.1 ** (1 + attempt % 3), filler)
         barrier = jnp.where(empty > 0, jnp.maximum(first, barrier), barrier)
     m = y + tables.pseudo_counts(filler)
     if start is not None:
         m = jnp.where(attempt <= NEWTON, jnp.maximum(start, jnp.minimum(m, filler)), m)
     if not scoring:
         m = jnp.where(attempt == FROM_ANCHOR, problem.anchor[:, None], m)
-        scattered = (y + 0.5 * unit) * jnp.exp(2 * _scatter(len(y), attempt))
+        scattered = (y + 0.5 * unit) * jnp.exp(1.5 * _scatter(len(y), attempt))
         m = jnp.where(attempt > FROM_ANCHOR, scattered, m)
     # A symmetric start could lead straight to a saddle.
     m = problem.rescale(m * (1 + 1e-3 * _scatter(len(y), 0)), tables)

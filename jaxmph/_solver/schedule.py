@@ -115,7 +115,8 @@ def _newton(
         state = _attempt(problem, block, state, number, budget, width)
         best = choose(pending, _better(best, _solution(state, pending & curved), number, block), best)
         unsolved = best.status != Status.CONVERGED
-        allowed = jnp.where(unsolved | (best.rival < jnp.inf), optima.MOST_ATTEMPTS, optima.USUAL_ATTEMPTS)
+        rugged = (best.rival < jnp.inf) & (best.rival > best.g2 * (1 + 1e-7))
+        allowed = jnp.where(unsolved | rugged, optima.MOST_ATTEMPTS, optima.USUAL_ATTEMPTS)
         if not curved:
             allowed = jnp.where(unsolved, optima.USUAL_ATTEMPTS, 0)
         return best, pending & (phase > 0) & (number + 1 < allowed), number + 1

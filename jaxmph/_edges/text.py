@@ -1,0 +1,26 @@
+"""Plain-text tables."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+MOST_ROWS = 60
+
+
+def number(value: Any, digits: int = 7) -> str:
+    if isinstance(value, float | np.floating):
+        return f"{value + 0.0:.{digits}g}"
+    return " ".join(str(value).split())  # a label stays on its own line
+
+
+def text_table(columns: Mapping[str, Sequence], most: int | None = MOST_ROWS) -> list[str]:
+    """The first column is aligned left and the others right."""
+    length = len(next(iter(columns.values())))
+    cells = [[title, *map(number, values[:most])] for title, values in columns.items()]
+    widths = [max(map(len, column)) for column in cells]
+    lines = [
+        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+        for row in zip(*cells, strict=True)
+    ]
+    return lines + ([f"... and {length - most} more rows"] if most and length > most else [])
