@@ -87,18 +87,28 @@ def hardy_weinberg(y):
 
 FAMILIES = {
     "marginal homogeneity": Family(homogeneity, (4, 4)),
-    "symmetry, redundant": Family(lambda m: m - m.T, (3, 3), scale="m", fixed=False, exact=lambda y: (y + y.swapaxes(1, 2)) / 2),
+    "symmetry, redundant": Family(
+        lambda m: m - m.T,
+        (3, 3),
+        scale="m",
+        fixed=False,
+        exact=lambda y: (y + y.swapaxes(1, 2)) / 2,
+    ),
     "mean far from the data": Family(lambda p: p @ jnp.arange(6.0) - 4.5, (6,)),
     "equal row means": Family(lambda p: jnp.diff(p @ jnp.arange(4.0)), (3, 4), strata=(0,)),
     "independence": Family(interactions, (3, 4), exact=independent),
-    "no three-way term": Family(interactions, (3, 2, 2), scale="m", fixed=False, exact=proportional_fitting),
+    "no three-way term": Family(
+        interactions, (3, 2, 2), scale="m", fixed=False, exact=proportional_fitting
+    ),
     "marginal logit shift": Family(shift, (4, 4)),
     "proportional odds": Family(proportional_odds, (2, 4), strata=(0,)),
     "kappa = 0.4": Family(lambda p: kappa(p) - 0.4, (3, 3)),
     "kappa = 0.85": Family(lambda p: kappa(p) - 0.85, (4, 4)),
     "kappa = -0.1": Family(lambda p: kappa(p) + 0.1, (3, 3)),
     "gamma = 0.3": Family(lambda p: gamma(p) - 0.3, (4, 4)),
-    "common risk ratio": Family(lambda p: jnp.diff(p[:, 0, 0] / p[:, 1, 0]), (2, 2, 2), strata=(0, 1)),
+    "common risk ratio": Family(
+        lambda p: jnp.diff(p[:, 0, 0] / p[:, 1, 0]), (2, 2, 2), strata=(0, 1)
+    ),
     "all 2x2 minors": Family(minors, (3, 3), exact=independent),
     "Hardy-Weinberg": Family(lambda p: p[1] ** 2 - 4 * p[0] * p[2], (3,), exact=hardy_weinberg),
     "variance = 1": Family(lambda p: variance(p) - 1, (6,)),

@@ -1,6 +1,6 @@
 """Fit sparse tables under many models, and try to beat every answer independently.
 
-    python benchmarks/stress.py [--tables 10000] [--checked 20] [--seed 0] [part of a name ...]
+python benchmarks/stress.py [--tables 10000] [--checked 20] [--seed 0] [part of a name ...]
 """
 
 import argparse
@@ -37,7 +37,11 @@ def competitor(family, rng, starts=12):
         return jax.numpy.concatenate([family.h(p.reshape(family.shape)).ravel(), totals])
 
     value, slope = jax.jit(equations), jax.jit(jax.jacfwd(equations))
-    constraint = {"type": "eq", "fun": lambda p: np.array(value(p)), "jac": lambda p: np.array(slope(p))}
+    constraint = {
+        "type": "eq",
+        "fun": lambda p: np.array(value(p)),
+        "jac": lambda p: np.array(slope(p)),
+    }
 
     def least(table):
         y, best = table.ravel(), np.inf

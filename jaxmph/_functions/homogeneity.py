@@ -48,7 +48,9 @@ class Scaling(NamedTuple):
         """For each component: does it shift by an amount that depends on the factors alone?"""
         usable = self.plain != 0
         first = usable.argmax(0), np.arange(self.plain.shape[1])
-        shifts = [np.where(usable, x - self.plain - (x - self.plain)[first], 0.0) for x in self[1:3]]
+        shifts = [
+            np.where(usable, x - self.plain - (x - self.plain)[first], 0.0) for x in self[1:3]
+        ]
         return (abs(np.array(shifts)) <= TOLERANCE * self._magnitude()).all((0, 1))
 
     def shift_outside(self, span: np.ndarray) -> np.ndarray:

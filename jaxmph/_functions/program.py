@@ -4,7 +4,6 @@ Two functions with the same steps share their compiled code, whatever their numb
 captured once gives the same answers even if its closure changes later.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Callable, Hashable, Iterator
@@ -18,11 +17,30 @@ from jax import Array
 from jax.extend import core
 
 from .._errors import InputError, InputWarning, warn
+from .marks import Mark
 from .rewrites import REWRITES
 
 # JAX remembers jitted helpers and named branches; a new value here makes it look at them again.
 _epoch = jax.make_user_context(0)
 _epochs = itertools.count(1)
+_KINKS = {
+    *(
+        "lt",
+        "le",
+        "gt",
+        "ge",
+        "max",
+        "min",
+        "abs",
+        "sign",
+        "clamp",
+        "floor",
+        "ceil",
+        "round",
+        "rem",
+    ),
+    *("sort", "top_k", "argmax", "argmin", "reduce_max", "reduce_min", "cummax", "cummin"),
+}
 _FOLDED = (0.0, 1.0, -1.0, 2.0)  # literals that the compiler can simplify stay in the steps
 
 
@@ -67,6 +85,17 @@ class Program(eqx.Module):
             for equation in _equations_within(step.equation)
         )
 
+    @property
+    def in_one_piece(self) -> bool:
+        """Is it free of max, abs, where and the like? Then a few values show its form everywhere."""
+        varying = set(self.steps.given[: len(self.steps.given) - len(self.numbers)])
+        for equation, inputs, outputs in self.steps.steps:
+            if any(isinstance(source, int) and source in varying for source in inputs):
+                varying.update(outputs)
+                if any(each.primitive.name in _KINKS for each in _equations_within(equation)):
+                    return False
+        return True
+
     def __call__(self, argument: Any) -> Array:
         given = [*jax.tree.leaves(argument), *self.numbers]
         values = dict(zip(self.steps.given, given, strict=True))
@@ -80,12 +109,19 @@ class Program(eqx.Module):
             result = rewrite(*operands, **equation.params) if rewrite else None
             if result is None:
                 result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-            values.update(zip(outputs, result if primitive.multiple_results else [result], strict=True))
+            values.update(
+                zip(outputs, result if primitive.multiple_results else [result], strict=True)
+            )
         return jnp.ravel(read(self.steps.result))
 
 
-def capture(function: Callable, example: Any, role: str) -> Program:
-    """Trace ``function`` afresh at the shapes in ``example``. Errors call it by its ``role``."""
+def capture(
+    function: Callable, example: Any, role: str
+) -> tuple[Program, list[tuple[Mark, Program]]]:
+    """Trace ``function`` afresh at the shapes in ``example``. Errors call it by its ``role``.
+
+    Also gives a program for each value that a ready-made function marked.
+    """
 
     def fresh(argument: Any) -> Array:
         result = function(argument)
@@ -124,10 +160,10 @@ def _explain(error: Exception, role: str, example: Any) -> str:
     return f"{role} failed on a table of shape {shapes}: {type(error).__name__}: {reason}"
 
 
-def _flatten(closed: Any, role: str) -> Program:
+def _flatten(closed: Any, role: str) -> tuple[Program, list[tuple[Mark, Program]]]:
     """Inline the jitted helpers and lift out the numbers."""
     steps, numbers, positions = [], [], itertools.count()
-    given = [next(positions) for _ in closed.in_avals]
+    given, marked = [next(positions) for _ in closed.in_avals], []
 
     def lift(value: Any) -> int:
         if not isinstance(value, jax.Array):
@@ -145,7 +181,9 @@ def _flatten(closed: Any, role: str) -> Program:
         def find(atom: Any, keep: bool = False) -> int | core.Literal:
             if not isinstance(atom, core.Literal):
                 return sources[atom]
-            if keep or (atom.aval.shape == () and (atom.aval.dtype != float or atom.val in _FOLDED)):
+            if keep or (
+                atom.aval.shape == () and (atom.aval.dtype != float or atom.val in _FOLDED)
+            ):
                 return atom
             return lift(np.asarray(atom.val, atom.aval.dtype))
 
@@ -154,6 +192,9 @@ def _flatten(closed: Any, role: str) -> Program:
             inputs = [find(atom, keep=name == "pow") for atom in equation.invars]
             if name == "jit":
                 outputs = inline(equation.params["jaxpr"], inputs)
+            elif mark := Mark.read(equation):
+                outputs = inputs
+                marked.append((mark, inputs[0], equation.outvars[0].aval.shape))
             else:
                 outputs = [next(positions) for _ in equation.outvars]
                 steps.append(Step(equation, tuple(inputs), tuple(outputs)))
@@ -162,7 +203,17 @@ def _flatten(closed: Any, role: str) -> Program:
 
     (result,) = inline(closed, list(given))
     _check_indices(steps, role)
-    return Program(tuple(numbers), Steps(steps, given, result), closed.out_avals[0].shape)
+
+    def program(result: int | core.Literal, shape: tuple[int, ...]) -> Program:
+        needed, kept = {result} if isinstance(result, int) else set(), []
+        for step in reversed(steps):
+            if not needed.isdisjoint(step.outputs):
+                kept.append(step)
+                needed.update(source for source in step.inputs if isinstance(source, int))
+        return Program(tuple(numbers), Steps(kept[::-1], given, result), shape)
+
+    marks = [(mark, program(source, shape)) for mark, source, shape in marked]
+    return program(result, closed.out_avals[0].shape), marks
 
 
 def _check_precision(value: Any, role: str) -> None:
@@ -184,7 +235,9 @@ def _check_indices(steps: list[Step], role: str) -> None:
         name = equation.primitive.name
         if name == "dynamic_slice":
             lengths, sizes = equation.invars[0].aval.shape, equation.params["slice_sizes"]
-            for axis, (first, length, size) in enumerate(zip(values[1:], lengths, sizes, strict=True)):
+            for axis, (first, length, size) in enumerate(
+                zip(values[1:], lengths, sizes, strict=True)
+            ):
                 if first is not None and size == 1 and not 0 <= first < length:
                     raise InputError(
                         f"{role} uses an index that is out of range for axis {axis} of an array "
@@ -234,8 +287,3 @@ def _describe(value: Any) -> Hashable:
         arrays += [x.val for each in equations for x in each.invars if isinstance(x, core.Literal)]
         return str(value), tuple(np.asarray(array).tobytes() for array in arrays)
     return tuple(map(_describe, value)) if isinstance(value, tuple | list) else value
-
-
-@functools.cache
-def table_example(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(shape, np.float64)

@@ -18,7 +18,9 @@ def _dot_general(left: Array, right: Array, *, dimension_numbers: tuple, **_: An
     paired = len(left_summed) + len(left_shared)
     if left.dtype != float or right.dtype != float:
         return None
-    if left.size * right.size > SMALL * math.prod(left.shape[a] for a in (*left_summed, *left_shared)):
+    if left.size * right.size > SMALL * math.prod(
+        left.shape[a] for a in (*left_summed, *left_shared)
+    ):
         return None
     left = jnp.moveaxis(left, (*left_summed, *left_shared), range(paired))
     right = jnp.moveaxis(right, (*right_summed, *right_shared), range(paired))

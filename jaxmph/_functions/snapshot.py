@@ -72,7 +72,9 @@ def _walk(value: Any, names: tuple[str, ...], seen: dict[int, tuple[int, Any]]) 
         if not names:
             raise _Opaque
         attributes = vars(value)
-        return value, *(_walk(attributes[name], names, seen) for name in names if name in attributes)
+        return value, *(
+            _walk(attributes[name], names, seen) for name in names if name in attributes
+        )
     if id(value) in seen:
         return seen[id(value)][0]
     seen[id(value)] = len(seen), value
@@ -97,7 +99,9 @@ def _walk_function(function: types.FunctionType, seen: dict) -> Hashable:
 
 def _parts(value: Any) -> list:
     kind = type(value)
-    if kind in (list, set, frozenset) or (isinstance(value, tuple) and not hasattr(value, "__dict__")):
+    if kind in (list, set, frozenset) or (
+        isinstance(value, tuple) and not hasattr(value, "__dict__")
+    ):
         return [*value, kind] if hasattr(kind, "_fields") else list(value)
     if kind is dict:
         return [*value, *value.values()]
@@ -110,7 +114,9 @@ def _parts(value: Any) -> list:
     if isinstance(value, type):
         if _is_library(value.__module__):
             return [value.__module__, value.__qualname__]
-        members = [v for k, v in vars(value).items() if k == "__call__" or not k.startswith(("__", "_abc"))]
+        members = [
+            v for k, v in vars(value).items() if k == "__call__" or not k.startswith(("__", "_abc"))
+        ]
         operators = [v for v in vars(value).values() if isinstance(v, types.FunctionType)]
         return [*value.__bases__, *members, *operators]
     if callable(value) and _is_library(getattr(value, "__module__", None) or ""):
@@ -134,7 +140,9 @@ def _is_library(module: str) -> bool:
 def _scan(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
     names = list(code.co_names)
     instructions = list(dis.get_instructions(code))
-    global_names = [each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")]
+    global_names = [
+        each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+    ]
     if any(each.opname == "IMPORT_NAME" for each in instructions):
         names.append("__import__")
     for inner in code.co_consts:

@@ -33,15 +33,14 @@ def describe_cells(problem: Problem, poisson: Array, point: Point) -> Cells:
     within = leverage if problem.held is None else frame.leverage(within_strata=True)
     variance = leverage * m
     adjusted = (y - m) / jnp.sqrt(jnp.where(leverage > ROUNDING, variance, 1.0))
-    gradient = (y + near.tables.pseudo_counts(point.barrier) - problem.mass(point.m)) / frame.root
     return Cells(
         se_fitted=_root(m, 1 - leverage - fixed_share),
         se_p=_root(m, 1 - within - p) / totals,
         adjusted_residuals=jnp.where(leverage > ROUNDING, adjusted, 0.0),
         effective_df=jnp.round(leverage.sum(0)),
-        df=jnp.round(dot(frame.basis, frame.basis).sum(0)) - problem.slacks,
-        multipliers=frame.multipliers(gradient),
-        score_norm=jnp.sqrt((jnp.where(m > 0, frame.tangent(gradient), 0.0) ** 2).sum(0)),
+        df=jnp.round(frame.leverage().sum(0)) - problem.slacks,
+        multipliers=frame.multipliers(near.gradient),
+        score_norm=jnp.sqrt((jnp.where(m > 0, frame.tangent(near.gradient), 0.0) ** 2).sum(0)),
     )
 
 

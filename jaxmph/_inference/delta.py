@@ -33,7 +33,9 @@ class _Sums(NamedTuple):
     on_empty: Array  # does it involve an empty stratum?
 
 
-def delta(problem: Problem, poisson: Array, function: Function, point: Point, reverse: bool) -> Delta:
+def delta(
+    problem: Problem, poisson: Array, function: Function, point: Point, reverse: bool
+) -> Delta:
     near = Neighbourhood.of(problem, poisson, point)
     support, vanishing = near.fitted > 0, (point.rate > 0) & problem.is_cell
     empty = problem.where_held(problem.strata.total(point.counts) == 0, False)
@@ -62,21 +64,39 @@ def delta(problem: Problem, poisson: Array, function: Function, point: Point, re
     varies = (sums.variance > floor) & (sums.variance > 1e-7 * sums.total_variance)
     se, residual_se = (
         jnp.where(known, jnp.where(some, jnp.sqrt(jnp.where(some, variance, 1.0)), 0.0), jnp.nan)
-        for variance, some in [(sums.variance, varies), (sums.residual_variance, sums.residual_variance > floor)]
+        for variance, some in [
+            (sums.variance, varies),
+            (sums.residual_variance, sums.residual_variance > floor),
+        ]
     )
     return Delta(value, se, residual_se)
 
 
 def covariance(
-    problem: Problem, poisson: Array, function: Function, point: Point, reverse: bool, residual: bool, on_counts: bool
+    problem: Problem,
+    poisson: Array,
+    function: Function,
+    point: Point,
+    reverse: bool,
+    residual: bool,
+    on_counts: bool,
 ) -> Array:
     """The covariance matrix of a function of the fit, or of its residual."""
     near = Neighbourhood.of(problem, poisson, point)
     project = near.residual_part if residual else near.free_part
     stretch = near.frame.stretch / (problem.scale(near.tables) if on_counts else 1.0)
-    factor = _over_gradients(lambda gradients: project(gradients * stretch), near, function, reverse)
+    factor = _over_gradients(
+        lambda gradients: project(gradients * stretch), near, function, reverse
+    )
     factor *= near.fitted > 0
     return jnp.einsum("icb,jcb->ijb", factor, factor)
+
+
+def plain_value(problem: Problem, function: Function, point: Point) -> Array:
+    """The function at the exact fit, with no limit taken; NaN if a stratum is empty."""
+    exact = jnp.where(point.rate > 0, 0.0, point.m) * problem.scale(problem.tables(point.counts))
+    empty = (problem.strata.total(point.counts) == 0)[: problem.cells].any(0)
+    return jnp.where(empty, jnp.nan, per_table(function)(exact[: problem.cells]))
 
 
 def evaluate(near: Neighbourhood, function: Function, m: Array) -> Array:
@@ -107,9 +127,8 @@ def _limit(near: Neighbourhood, function: Function, sums: _Sums) -> Array:
     """The function at the exact fit or, where that is not finite, its limit from the interior."""
     m, rate = near.point.m, near.point.rate
     nearby = [jnp.where(rate > 0, 0.0, m), m, m * 10**rate, m * 100**rate]
-    exact, close, farther, farthest = jax.vmap(lambda m: evaluate(near, function, m))(
-        lax.stop_gradient(jnp.stack(nearby))
-    )
+    values = jax.vmap(lambda m: evaluate(near, function, m))(jnp.stack(nearby))
+    exact, close, farther, farthest = lax.stop_gradient(values)
     change = close - farther
     moving = abs(change) > 1e-3 * sums.leverage
     diverges = moving & (abs(change) > 0.6 * abs(farther - farthest))
@@ -118,7 +137,11 @@ def _limit(near: Neighbourhood, function: Function, sums: _Sums) -> Array:
     loose = sums.total_variance * near.point.barrier > 1e-5 * sums.leverage**2
     if near.problem.rows == 0:
         ambiguous = sums.rising & sums.falling
-        diverges, vanishes, loose = diverges & ~ambiguous, vanishes & ~ambiguous, loose | (moving & ambiguous)
+        diverges, vanishes, loose = (
+            diverges & ~ambiguous,
+            vanishes & ~ambiguous,
+            loose | (moving & ambiguous),
+        )
     limit = jnp.where(vanishes, 0.0, jnp.where(loose, jnp.nan, close))
     limit = jnp.where(diverges, jnp.sign(change) * jnp.inf, limit)
     value = jnp.where(jnp.isfinite(exact) | ~jnp.isfinite(close), exact, limit)

@@ -17,6 +17,7 @@ class Point(NamedTuple):
     m: Array
     rate: Array
     barrier: Array
+    aim: Any = None  # as in Tables
 
 
 class Neighbourhood(NamedTuple):
@@ -29,14 +30,22 @@ class Neighbourhood(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, poisson: Array, point: Point) -> "Neighbourhood":
-        y, m, rate, barrier = point
-        tables = problem.tables(y)
+        y, m, rate, barrier, aim = point
+        tables = problem.tables(y, aim)
         # An inactive slack is free to move, and an active one is not.
         slack = jnp.where(rate > VANISHING, barrier * 1e12, barrier)
         floor = jnp.where(y > 0, 0.0, barrier)
         weights = jnp.where(problem.is_cell, jnp.maximum(m, floor), slack)
         frame = frame_at(problem, tables, m, weights, careful=True)
-        return cls(problem, tables, point, frame, fitted_counts(problem, y, m, rate), poisson[:, None])
+        return cls(
+            problem, tables, point, frame, fitted_counts(problem, y, m, rate), poisson[:, None]
+        )
+
+    @property
+    def gradient(self) -> Array:
+        """Of the log-likelihood with its barrier, in the frame."""
+        targets = self.point.counts + self.tables.pseudo_counts(self.point.barrier)
+        return (targets - self.problem.mass(self.point.m)) / self.frame.root
 
     def free_part(self, u: Array) -> Array:
         """Project on the directions in which the fitted counts vary."""

@@ -39,7 +39,7 @@ def wald(problem: Problem, df: Array, point: Point) -> Array:
     m = jnp.where(y > 0, y, 1e-100 * tables.size)
     frame = frame_at(problem, tables, m, m, careful=True, support=y > 0)
     distance = frame.whiten(frame.values)
-    rank = jnp.round(dot(frame.basis, frame.basis).sum(0))
+    rank = jnp.round(frame.leverage().sum(0))
     empty = problem.strata.total(y) == 0
     finite = jnp.isfinite(problem.values(jnp.where(empty, m, y), tables).sum(0))
     return jnp.where(finite & (rank >= df), dot(distance, distance), jnp.nan)

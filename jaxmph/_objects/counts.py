@@ -1,5 +1,6 @@
 """Read and validate counts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -7,30 +8,85 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._errors import InputError, InputWarning, warn
+from .._solver.blocks import accelerator_memory
 from .._solver.compiled import is_traced
-from .labels import Labels
-
-MOST_CELLS = 2**24
+from .labelled import labelled_array, require_no_totals
+from .labels import Labels, require_room
+from .table import Table
 
 
 def read_counts(y: Any, *, batch: bool = False, name: str = "counts") -> tuple[Any, Labels]:
-    """The counts with a leading axis of tables, and their labels. Traced counts are unchecked."""
-    if not jax.config.read("jax_enable_x64") or not jax.config.jax_enable_x64:  # type: ignore
+    """The counts and their labels: an array with a leading axis of tables, or a list of Tables.
+
+    Traced counts are not checked here; a bad one gets its status from the solver.
+    """
+    if not jax.config.jax_enable_x64:  # type: ignore
         raise InputError("jaxmph needs 64-bit floats, but jax_enable_x64 has been switched off")
-    traced = not isinstance(y, np.ndarray) and is_traced(y)
-    counts = jnp.asarray(y, float) if traced else _as_numbers(y, name)
+    labels, traced = None, False
+    if not isinstance(y, np.ndarray):
+        if isinstance(y, Table) and batch:
+            raise InputError(
+                "a batch needs several tables: a list of Tables, or an array with a leading axis"
+            )
+        tables = y if batch and isinstance(y, list | tuple) else [y]
+        if len(tables) and (
+            isinstance(tables[0], Table)
+            or (batch and tables is y and hasattr(tables[0], "to_numpy"))
+        ):
+            return _read_tables(tables)
+        y, labels = labelled_array(y, batch) or (y, None)
+        traced = is_traced(y)
+    counts = (
+        jnp.asarray(y, float) if traced else _as_numbers(y, None if batch else labels, name, batch)
+    )
     if counts.ndim < 1 + batch or 0 in counts.shape[batch:]:
-        wanted = "a leading axis of tables, each with cells" if batch else "at least one cell and one axis"
+        wanted = (
+            "a leading axis of tables, each with cells"
+            if batch
+            else "at least one cell and one axis"
+        )
         raise InputError(f"the {name} have shape {counts.shape}, but need {wanted}")
     counts = counts if batch else counts[None]
-    labels = Labels(counts.shape[1:])
-    if not traced:
-        _check_values(np.asarray(counts), labels, batch, name)
+    labels = labels or Labels(counts.shape[1:])
+    require_room(labels.cells, "the table")
+    if not traced and counts.size:
+        _check_values(counts, lambda flags: first_cell(flags, labels, batch), name)
+        if labels.names:
+            require_no_totals(Table._from_array(counts.sum(0), labels))
     return counts, labels
 
 
-def _as_numbers(y: Any, name: str) -> np.ndarray:
-    if np.ma.is_masked(y):
+def as_array(counts: Any) -> Any:
+    """What ``read_counts`` gave, as an array."""
+    return np.stack([table.counts for table in counts]) if isinstance(counts, list) else counts
+
+
+def _read_tables(tables: Any) -> tuple[Any, Labels]:
+    if is_traced(tables):
+        return jnp.stack([table.counts for table in tables]), tables[0]._labels
+    read = []
+    for table in tables:
+        if not isinstance(table, Table):
+            counts, labels = read_counts(table)
+            table = Table._from_array(counts[0], labels)
+        table = jax.tree.map(np.asarray, table)
+        if not (table._counts >= 0).all() or np.isinf(table._counts).any():
+            raise InputError("a Table holds counts that are negative or not finite")
+        read.append(table)
+        if (table._labels.names, table._labels.levels) != (
+            read[0]._labels.names,
+            read[0]._labels.levels,
+        ):
+            raise InputError(
+                f"table {len(read) - 1} has other axes or levels than the first; declare them with levels="
+            )
+    return read, read[0]._labels
+
+
+def _as_numbers(y: Any, labels: Labels | None, name: str, batch: bool) -> Any:
+    if batch and isinstance(y, jax.Array) and y.dtype.kind in "iuf" and accelerator_memory():
+        return y  # a batch that is on the device stays there
+    if hasattr(y, "mask") and isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         raise InputError(f"some {name} are masked; fill them in, or declare structural_zeros")
     try:
         counts = np.asarray(y)
@@ -41,30 +97,41 @@ def _as_numbers(y: Any, name: str) -> np.ndarray:
     if counts.dtype.kind in "OUS":
         for index, value in np.ndenumerate(np.asarray(y, object)):
             if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
-                where = f" in cell {Labels(counts.shape).cell(index)}" if index else ""
-                raise InputError(f"the {name} must be numeric, but there is {value!r}{where}")
+                where = f" in cell {(labels or Labels(counts.shape)).cell(index)}" if index else ""
+                raise InputError(
+                    f"the {name} must be numeric, but there is {value!r}{where}; for records, use tabulate"
+                )
         return counts.astype(float)
     raise InputError(f"the {name} must be real numbers, not {counts.dtype}")
 
 
-def _check_values(counts: np.ndarray, labels: Labels, batch: bool, name: str) -> None:
-    if counts.size == 0:
-        return
-    floating = counts.dtype.kind == "f"
-    if not counts.min() >= 0 or (floating and counts.max() == np.inf):
+def _check_values(counts: np.ndarray, locate: Callable[[np.ndarray], str], name: str) -> None:
+    if not counts.min() >= 0 or (counts.dtype.kind == "f" and counts.max() == np.inf):
         bad = ~((counts >= 0) & (counts < np.inf))
         value = counts[bad][0]
-        cause = "negative" if value < 0 else "NaN (write 0 for an empty cell)" if value != value else "infinite"
-        raise InputError(f"the value in {first_cell(bad, labels, batch)} is {cause}; {name} must be finite and at least 0")
-    if floating and name == "counts" and (counts != np.rint(counts)).any():
+        cause = (
+            "negative"
+            if value < 0
+            else "NaN (write 0 for an empty cell)"
+            if value != value
+            else "infinite"
+        )
+        raise InputError(
+            f"the value in {locate(bad)} is {cause}; {name} must be finite and at least 0"
+        )
+    if name == "counts":
+        warn_of_fractions(counts, locate)
+
+
+def warn_of_fractions(counts: np.ndarray, locate: Callable[[np.ndarray], str]) -> None:
+    if counts.dtype.kind == "f" and (fractional := counts != counts.round()).any():
         warn(
-            f"some counts are fractional, such as that in {first_cell(counts != np.rint(counts), labels, batch)}; "
-            "they are fitted as given, but tests and standard errors hold only for counts, not "
-            "for weights or percentages",
+            f"some counts are fractional, such as that in {locate(fractional)}; they are fitted as "
+            "given, but tests and standard errors hold only for counts, not for weights or percentages",
             InputWarning,
         )
 
 
 def first_cell(flags: np.ndarray, labels: Labels, batch: bool) -> str:
-    table, *index = np.unravel_index(flags.argmax(), flags.shape)
+    table, *index = np.unravel_index(int(flags.argmax()), flags.shape)
     return f"cell {labels.cell(np.array(index))}" + (f" of table {table}" if batch else "")

@@ -1,49 +1,99 @@
 """The design matrix X of a link."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
 
+import equinox as eqx
 import numpy as np
 
 from .._errors import InputError
 from .._solver.compiled import array_module, is_traced
 
 
-class Design(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Names:
+    components: Callable[[], list[str]]  # finding them takes a compilation, so it waits
+    coefficients: list[str]
+
+    def keeping(self, kept: np.ndarray) -> "Names":
+        return Names(lambda: np.array(self.components(), object)[kept].tolist(), self.coefficients)
+
+
+class Design(eqx.Module):
     inverse: Any  # takes the link to β
     identified: Any  # for each coefficient
     span: Any  # an orthonormal basis of the columns of X, padded with zeros if X is traced
+    names: Names = eqx.field(static=True)
+
+    def residuals(self, links: np.ndarray) -> np.ndarray:
+        """What the span leaves of each row, with rounding noise set to zero."""
+        left = links - links @ self.span @ self.span.T
+        return left * ~(abs(left).max(0) <= 1e-11 * abs(links).max(initial=0.0))
 
 
 def read_design(X: Any) -> Any:
+    """A matrix of our own, named columns, a formula or a function of the labels."""
+    if isinstance(X, str) or callable(X):
+        return X
     if is_traced(X):
         return X.astype(float).reshape(len(X), -1)
+    if isinstance(X, Mapping) or hasattr(X, "columns"):
+        return NamedColumns(read_columns(X, "X"))
     try:
         matrix = np.array(X, float)
     except (ValueError, TypeError) as error:
-        raise InputError("X must be a rectangular matrix of numbers") from error
+        raise InputError("X must be a rectangular matrix of numbers, or a formula") from error
     if matrix.ndim not in (1, 2):
         raise InputError(f"X must be a matrix, but has shape {matrix.shape}")
     if not np.isfinite(matrix).all():
-        raise InputError(f"X is not finite at {tuple(np.argwhere(~np.isfinite(matrix))[0].tolist())}")
+        raise InputError(
+            f"X is not finite at {tuple(np.argwhere(~np.isfinite(matrix))[0].tolist())}"
+        )
     return matrix if matrix.ndim == 2 else matrix[:, None]
 
 
-def decompose(X: Any) -> Design:
+@dataclasses.dataclass(frozen=True, eq=False)
+class NamedColumns:
+    """Keeps the columns in their order, which a dict in a pytree would lose."""
+
+    columns: dict[str, np.ndarray]
+
+    def __call__(self, _: Any = None) -> dict[str, np.ndarray]:
+        return self.columns
+
+
+def read_columns(data: Any, role: str) -> dict[str, np.ndarray]:
+    if not (isinstance(data, Mapping) or hasattr(data, "columns")):
+        raise InputError(f"{role} must be a data frame, or a mapping from names to values")
+    columns = {str(name): np.array(data[name]) for name in getattr(data, "columns", data)}
+    if len({values.shape for values in columns.values()}) != 1 or any(
+        values.ndim != 1 for values in columns.values()
+    ):
+        raise InputError(f"the columns of {role} must be sequences of one length")
+    return columns
+
+
+def decompose(X: Any, names: Names) -> Design:
     xp = array_module(X)
     lengths = xp.sqrt((X**2).sum(0))
     lengths = xp.where(lengths > 0, lengths, 1.0)  # so that the rank ignores the columns' units
     left, singular, right = xp.linalg.svd(X / lengths, full_matrices=False)
     kept = singular > 1e-11
     inverse = (right.T * xp.where(kept, 1 / xp.where(kept, singular, 1.0), 0.0)) @ left.T
+    inverse *= abs(inverse) > 1e-13 * abs(inverse).max(1, keepdims=True, initial=0.0)
     identified = (kept @ right**2) > 1 - 1e-9
-    return Design(inverse / lengths[:, None], identified, left * kept if is_traced(X) else left[:, kept])
+    span = left * kept if is_traced(X) else left[:, kept]
+    return Design(inverse / lengths[:, None], identified, span, names)
 
 
 def complement(design: Design) -> Any:
     """U', whose rows span what is orthogonal to X."""
     span = design.span
-    if is_traced(span):  # the rank is unknown, so mask the rows that are not wanted
+    if is_traced(span):  # the rank is unknown, so give a redundant set
         xp = array_module(span)
         rest = xp.eye(len(span)) - span @ span.T
         return xp.where((xp.diag(rest) > 1e-12)[:, None], rest, 0.0)
+    if span.shape[0] == span.shape[1]:
+        return np.zeros((0, len(span)))
     return np.linalg.qr(span, mode="complete")[0][:, span.shape[1] :].T.copy()

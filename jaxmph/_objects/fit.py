@@ -1,25 +1,33 @@
 """The result of fitting a model to one table or many."""
 
-import dataclasses
-import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from .._errors import InputError
-from .._inference import cells, delta, statistics
-from .._inference.point import Point
-from .._solver.blocks import ONE_TABLE, batch_sizes, over_blocks
-from .._solver.chunks import map_selected
-from .._solver.compiled import array_module, compiled, is_traced, maybe_any
-from .._solver.schedule import Solution
+from .._inference import statistics
+from .._solver.compiled import is_traced
 from .._solver.status import Status
-from .setup import Setup, Statistic
+from .methods import check_choice
+from .solved import Solved
+from .table import Table
 
 MOST_COVARIANCES = 2**27
+
+# The quantities that have a value for each cell.
+CELLS: dict[str, Callable[[Solved], Any]] = {
+    "observed": lambda s: s.y,
+    "fitted": lambda s: s.m,
+    "se_fitted": lambda s: s.cells().se_fitted,
+    "p": lambda s: s.m / s.setup.layout.totals(s.m),
+    "se_p": lambda s: s.cells().se_p,
+    "residuals": lambda s: s.y - s.m,
+    "pearson_residuals": lambda s: (s.y - s.m) / s.xp.sqrt(s.xp.where(s.m == 0, 1.0, s.m)),
+    "adjusted_residuals": lambda s: s.cells().adjusted_residuals,
+}
 
 
 class Estimate(NamedTuple):
@@ -29,29 +37,37 @@ class Estimate(NamedTuple):
     se: Any
 
 
-def _map_tables(
-    kernel: Callable, shared: tuple, point: Point, selected: Any, width: int, options: tuple
-) -> Any:
-    return map_selected(lambda point: kernel(*shared, point, *options), point, selected, width)
+def _field(compute: Callable[[Solved], Any], doc: str) -> Any:
+    """A result that is computed when it is first read."""
 
-
-_for_batch = compiled("kernel", "width", "options")(_map_tables)
-_for_one = compiled("kernel", "width", "options", quick=True)(_map_tables)
-
-
-def _field(compute: Callable[["Fit"], Any]) -> Any:
-    """A result that is computed, with a row for each table, when it is first read."""
-
-    @functools.wraps(compute)
     def read(fit: "Fit") -> Any:
-        if compute.__name__ in fit._cache:
-            return fit._cache[compute.__name__]
-        value = fit._present(compute)
-        if not is_traced(value):
-            fit._cache[compute.__name__] = value
-        return value
+        if compute not in fit._cache:
+            value = fit._present(compute)
+            if is_traced(value):
+                return value
+            fit._cache[compute] = value
+        return fit._cache[compute]
 
-    return property(read)
+    return property(read, doc=doc)
+
+
+def _cell_field(name: str, doc: str) -> Any:
+    def compute(s: Solved) -> Any:
+        return s.setup.layout.scatter(
+            CELLS[name](s), 0.0 if name == "observed" else s.if_solved(0.0)[:, None]
+        )
+
+    return _field(compute, doc)
+
+
+def _link_residuals(s: Solved) -> Any:
+    value, _, se = s.delta(s.setup.link)
+    difference = s.saturated().delta(s.setup.link).value - value
+    return s.xp.where(se == 0, 0.0, difference / s.xp.where(se == 0, 1.0, se))
+
+
+def _active(s: Solved) -> Any:
+    return (s.solution.rate[:, s.setup.layout.size :] > 0) & s.converged[:, None]
 
 
 @jax.tree_util.register_pytree_node_class
@@ -62,194 +78,104 @@ class Fit:
     table that was not solved. Costly fields are computed when they are first read.
     """
 
-    def __init__(self, setup: Setup, counts: Any, solution: Solution, batch: bool) -> None:
-        self._setup, self._counts, self._solution, self._batch = setup, counts, solution, batch
+    def __init__(self, parts: Sequence[Solved], batch: bool) -> None:
+        # Large tables each have their own working set, and so their own part.
+        self._parts, self._batch = tuple(parts), batch
         self._cache: dict[Any, Any] = {}
 
-    # How the fit ended
+    status = _field(lambda s: s.solution.status, "A ``Status`` code.")
+    converged = _field(
+        lambda s: s.converged, "Whether the optimality conditions were checked and hold."
+    )
+    iterations = _field(
+        lambda s: s.solution.iterations, "Iterations of every kind, restarts included."
+    )
+    several_maxima = _field(
+        lambda s: s.solution.rival < np.inf, "Whether restarts found another maximum."
+    )
+    unique = _field(lambda s: s.unique(), "False if other fitted counts are just as likely.")
+    certified = _field(
+        lambda s: s.converged & s.certified,
+        "False if the search for cells that need mass was heuristic.",
+    )
+    active = _field(_active, "For each inequality, whether it holds with equality.")
 
-    @_field
-    def status(self) -> Any:
-        """A ``Status`` code."""
-        return self._solution.status
+    observed = _cell_field("observed", "The counts.")
+    fitted = _cell_field("fitted", "The fitted counts m, with exact zeros.")
+    se_fitted = _cell_field("se_fitted", "Standard errors of the fitted counts.")
+    p = _cell_field("p", "The fitted probabilities within each stratum; NaN in an empty one.")
+    se_p = _cell_field("se_p", "Standard errors of the fitted probabilities.")
+    residuals = _cell_field("residuals", "y - m.")
+    pearson_residuals = _cell_field("pearson_residuals", "(y - m) / √m.")
+    adjusted_residuals = _cell_field("adjusted_residuals", "y - m over its standard error.")
 
-    @_field
-    def converged(self) -> Any:
-        """Whether the optimality conditions were checked and hold."""
-        return self._solved
+    g2 = _field(lambda s: s.solution.g2, "The likelihood-ratio statistic.")
+    x2 = _field(lambda s: s.pearson(), "Pearson's statistic.")
+    wald = _field(lambda s: s.wald(), "The Wald statistic of the constraints at the data.")
+    df = _field(
+        lambda s: s.df().astype(int), "The rank of the equalities, in the interior of the model."
+    )
+    effective_df = _field(
+        lambda s: s.effective_df(), "df less the constraints that zeros make vacuous."
+    )
+    p_value = _field(
+        lambda s: s.tail(s.solution.g2, s.effective_df()), "The χ² tail of G² on the effective df."
+    )
+    log_likelihood = _field(
+        lambda s: s.log_likelihood(), "The maximised log-likelihood, with its constants."
+    )
+    aic = _field(lambda s: s.penalised(2.0), "-2 log-likelihood + 2k, for k free parameters.")
+    bic = _field(lambda s: s.penalised(s.xp.log(s.y.sum(-1))), "-2 log-likelihood + k log Σy.")
+    multipliers = _field(
+        lambda s: s.setup.constraints.spread(s.cells().multipliers),
+        "λ in y - m + DHλ = 0: one for each component of h, the link and the inequalities.",
+    )
 
-    @_field
-    def iterations(self) -> Any:
-        """Iterations of every kind, restarts included."""
-        return self._solution.iterations
+    beta = _field(
+        lambda s: s.delta(s.setup.beta).value,
+        "Coefficients: NaN if unidentified, infinite if zeros drive them off.",
+    )
+    se_beta = _field(lambda s: s.delta(s.setup.beta).se, "Standard errors of the coefficients.")
+    fitted_link = _field(lambda s: s.delta(s.setup.link).value, "L(m), flattened.")
+    se_fitted_link = _field(
+        lambda s: s.delta(s.setup.link).se, "Standard errors of the fitted link."
+    )
+    observed_link = _field(lambda s: s.saturated().delta(s.setup.link).value, "L(y), flattened.")
+    se_observed_link = _field(
+        lambda s: s.saturated().delta(s.setup.link).se, "Standard errors of the observed link."
+    )
+    link_residuals = _field(_link_residuals, "L(y) - L(m) over its standard error.")
 
-    @_field
-    def several_maxima(self) -> Any:
-        """Whether restarts found another local maximum. The fit is the best of them."""
-        return self._solution.rival < np.inf
+    theta = _field(lambda s: s.theta, "The parameters of a ``Parametric`` model, flattened.")
+    se_theta = _field(
+        lambda s: None if s.theta is None else s.delta(s.setup.beta).se, "Their standard errors."
+    )
+    identified = _field(
+        lambda s: ~s.xp.isnan(s.delta(s.setup.beta).value), "For each coefficient or parameter."
+    )
 
-    @_field
-    def unique(self) -> Any:
-        """False if other fitted counts are just as likely, as when empty cells can trade mass."""
-        solution = self._solution
-        unique = self._solved & (solution.rival > solution.g2 * (1 + 1e-7) + 1e-12)
-        filled = unique & ((self._y == 0) & (self._m > 0)).any(1)
-        if not maybe_any(filled):
-            return unique
-        return unique & ~self._per_table(cells.is_flat, self._setup.problem, selected=filled)
+    @property
+    def beta_names(self) -> list[str]:
+        """The name of each coefficient or parameter."""
+        design = self._parts[0].setup.design
+        return [] if design is None else list(design.names.coefficients)
 
-    # Cells
-
-    @_field
-    def observed(self) -> Any:
-        """The counts."""
-        return self._setup.layout.scatter(self._counts)
-
-    @_field
-    def fitted(self) -> Any:
-        """The fitted counts m, with exact zeros."""
-        return self._as_table(self._m)
-
-    @_field
-    def p(self) -> Any:
-        """The fitted probabilities within each stratum; NaN in an empty one."""
-        return self._as_table(self._m / self._setup.layout.totals(self._m))
-
-    @_field
-    def se_fitted(self) -> Any:
-        """Standard errors of the fitted counts."""
-        return self._as_table(self._cells().se_fitted)
-
-    @_field
-    def se_p(self) -> Any:
-        """Standard errors of the fitted probabilities."""
-        return self._as_table(self._cells().se_p)
-
-    @_field
-    def residuals(self) -> Any:
-        """y - m."""
-        return self._as_table(self._y - self._m)
-
-    @_field
-    def pearson_residuals(self) -> Any:
-        """(y - m) / √m."""
-        xp, m = self._xp, self._m
-        return self._as_table((self._y - m) / xp.sqrt(xp.where(m == 0, 1.0, m)))
-
-    @_field
-    def adjusted_residuals(self) -> Any:
-        """y - m over its standard error."""
-        return self._as_table(self._cells().adjusted_residuals)
-
-    # Goodness of fit
-
-    @_field
-    def g2(self) -> Any:
-        """The likelihood-ratio statistic."""
-        return self._solution.g2
-
-    @_field
-    def x2(self) -> Any:
-        """Pearson's statistic."""
-        return statistics.pearson(self._y, self._m, self._xp)
+    @property
+    def link_names(self) -> list[str]:
+        """The name of each component of the link."""
+        design = self._parts[0].setup.design
+        return [] if design is None else design.names.components()
 
     def power_divergence(self, power: float = 2 / 3) -> Any:
         """The Cressie-Read statistic: power 1 gives X² and power 0 gives G²."""
-        return self._present(lambda f: statistics.power_divergence(f._y, f._m, power, f._xp))
-
-    @_field
-    def wald(self) -> Any:
-        """The Wald statistic of the constraints at the data."""
-        problem, df = self._setup.problem, self._setup.df
-        if problem.slacks or not problem.rows:
-            return self._if_solved(np.nan if problem.slacks else 0.0)
-        return self._per_table(statistics.wald, problem, problem.rows if df is None else df)
-
-    @_field
-    def df(self) -> Any:
-        """The rank of the equality constraints in the interior of the model."""
-        return self._df().astype(int)
-
-    @_field
-    def effective_df(self) -> Any:
-        """df less the constraints that fitted zeros make vacuous."""
-        return self._effective_df()
-
-    @_field
-    def p_value(self) -> Any:
-        """The χ² tail of G² on the effective df."""
-        traced = self._xp is not np
-        tail = statistics.chi_squared_tail(self._solution.g2, self._effective_df(), traced)
-        return self._unless_inequalities(tail)
-
-    @_field
-    def log_likelihood(self) -> Any:
-        """The maximised log-likelihood, with its constants."""
-        return self._log_likelihood()
-
-    @_field
-    def aic(self) -> Any:
-        """-2 log-likelihood + 2k, for k free parameters."""
-        return self._penalised(2.0)
-
-    @_field
-    def bic(self) -> Any:
-        """-2 log-likelihood + k log Σy."""
-        return self._penalised(self._xp.log(self._y.sum(-1)))
-
-    @_field
-    def multipliers(self) -> Any:
-        """λ in y - m + D H λ = 0: one for each component of h, the link and the inequalities."""
-        return self._setup.problem.constraints.spread(self._cells().multipliers)  # type: ignore
-
-    # The link
-
-    @_field
-    def beta(self) -> Any:
-        """The coefficients: NaN if X leaves one unidentified, infinite if zeros drive it off."""
-        return self._coefficients().value
-
-    @_field
-    def se_beta(self) -> Any:
-        """Standard errors of the coefficients."""
-        return self._coefficients().se
-
-    @_field
-    def fitted_link(self) -> Any:
-        """L(m), flattened."""
-        return self._delta(self._setup.link).value
-
-    @_field
-    def se_fitted_link(self) -> Any:
-        """Standard errors of the fitted link."""
-        return self._delta(self._setup.link).se
-
-    @_field
-    def observed_link(self) -> Any:
-        """L(y), flattened."""
-        return self._saturated()._delta(self._setup.link).value
-
-    @_field
-    def se_observed_link(self) -> Any:
-        """Standard errors of the observed link."""
-        return self._saturated()._delta(self._setup.link).se
-
-    @_field
-    def link_residuals(self) -> Any:
-        """L(y) - L(m) over its standard error."""
-        value, _, se = self._delta(self._setup.link)
-        difference = self._saturated()._delta(self._setup.link).value - value
-        return self._xp.where(se == 0, 0.0, difference / self._xp.where(se == 0, 1.0, se))
-
-    # Other functions of the fit
+        return self._present(lambda s: statistics.power_divergence(s.y, s.m, power, s.xp))
 
     def estimate(self, function: Callable) -> Estimate:
         """Any function of the fit, on the model's scale, with its standard error."""
-        statistic = self._setup.statistic(function)
 
-        def compute(fit: Fit) -> Estimate:
-            value, se, _ = fit._delta(statistic, remember=False)
-            return Estimate(*(x.reshape(len(x), *statistic.shape) for x in (value, se)))
+        def compute(s: Solved) -> Estimate:
+            statistic = s.setup.statistic(function)
+            return Estimate(*(x.reshape(len(x), *statistic.shape) for x in s.delta(statistic)[:2]))
 
         return self._present(compute)
 
@@ -258,28 +184,30 @@ class Fit:
 
         ``of`` is "fitted", "p", "residuals", "beta", "link", "link_residuals" or a function.
         """
-        setup = self._setup
-        statistic = setup.statistic(of) if callable(of) else setup.quantity(of)
-        size = math.prod(statistic.shape)
-        if size * max(size, setup.layout.size) * len(self._counts) > MOST_COVARIANCES:
-            raise InputError(
-                f"a {size} by {size} covariance matrix for each table is too large; use the "
-                "standard errors, or pass a function with fewer components"
-            )
-        on_counts = of in ("fitted", "residuals")
-        problem, poisson = setup.problem, setup.poisson(on_counts)
-        residual = of in ("residuals", "link_residuals")
 
-        def compute(fit: Fit) -> Any:
-            matrix = fit._per_table(
-                delta.covariance, problem, poisson, statistic.function, options=(statistic.reverse, residual, on_counts)
+        def compute(s: Solved) -> Any:
+            statistic = s.setup.quantity(of) if isinstance(of, str) else s.setup.statistic(of)
+            size = math.prod(statistic.shape)
+            if size * max(size, s.setup.layout.size) * len(s) > MOST_COVARIANCES:
+                raise InputError(
+                    f"a {size} by {size} covariance matrix for each table is too large; use the "
+                    "standard errors, or pass a function with fewer components"
+                )
+            return s.covariance(
+                statistic, of in ("residuals", "link_residuals"), of in ("fitted", "residuals")
             )
-            if on_counts:
-                return matrix
-            unknown = 0 * (fit._coefficients() if of == "beta" else fit._delta(statistic, False)).se
-            return matrix + unknown[:, None] + unknown[:, :, None]
 
         return self._present(compute)
+
+    def sparse(self, field: str = "fitted") -> Table:
+        """A cell quantity as a Table of the cells with mass, for a table too large to hold."""
+        check_choice(field, CELLS, "field")
+        s = self._one("sparse")
+        shown, layout = np.flatnonzero(s.m[0] > 0), s.setup.layout
+        with np.errstate(all="ignore"):
+            return Table._from_cells(
+                layout.indices(shown), CELLS[field](s)[0, shown], layout.labels
+            )
 
     def summary(self, *, cells: bool = False) -> str:
         """The analysis as text, with every cell if ``cells`` is true."""
@@ -287,10 +215,19 @@ class Fit:
 
         return summarise(self, cells)
 
+    def to_frame(self, part: str | None = None) -> Any:
+        """A tidy pandas data frame of the "cells", "coefficients", "links" or "tests".
+
+        The default is the cells for one table, and the tests for a batch.
+        """
+        from .._edges.frames import fit_frame
+
+        return fit_frame(self, part)
+
     def __len__(self) -> int:
         if not self._batch:
             raise TypeError("a single fit has no length")
-        return len(self._counts)
+        return sum(map(len, self._parts))
 
     def __bool__(self) -> bool:
         return True
@@ -298,149 +235,47 @@ class Fit:
     def __getitem__(self, index: Any) -> "Fit":
         """One table of a batch, or several."""
         rows = np.arange(len(self))[index]
-        counts, solution = jax.tree.map(lambda x: x[rows.reshape(-1)], (self._counts, self._solution))
-        return Fit(self._setup, counts, solution, batch=rows.ndim > 0)
+        if len(self._parts) > 1:
+            return type(self)([self._parts[row] for row in rows.reshape(-1)], rows.ndim > 0)
+        return type(self)([self._parts[0].rows(rows)], rows.ndim > 0)
 
     def __repr__(self) -> str:
-        if self._xp is not np:
+        if is_traced(self._parts):
             return "<Fit, traced>"
-        if self._batch or self._counts.ndim > 2:
+        if np.ndim(self.g2):
             return f"<Fit of {self.converged.size} tables, {self.converged.sum()} converged>"
-        return f"<Fit G²={self.g2:.6g}, df={self.df}, {Status(self.status).name.lower()}>"
+        return f"<Fit G²={self.g2:.6g}, df={self.df}, {Status(int(self.status)).name.lower()}>"
 
-    # What follows works with a row for each table.
+    def _repr_html_(self) -> str:
+        from .._edges.frames import fit_html
 
-    @property
-    def _xp(self) -> Any:
-        return array_module((self._counts, self._solution.m))
+        return fit_html(self)
 
-    @property
-    def _solved(self) -> Any:
-        return self._solution.status == Status.CONVERGED
+    def _one(self, action: str) -> Solved:
+        if np.ndim(self.g2) or is_traced(self._parts):
+            raise InputError(
+                f"{action} needs the fit of one table, outside jit; for a batch, pick one as in fits[0]"
+            )
+        return self._parts[0].on_host()
 
-    @property
-    def _y(self) -> Any:
-        return self._counts[:, : self._setup.layout.size]
-
-    @property
-    def _m(self) -> Any:
-        def exact() -> Any:
-            size, setup = self._setup.layout.size, self._setup
-            zero = self._solution.rate[:, :size] > 0
-            if len(setup.layout.fixed) > 1 or setup.problem.needed is None:
-                zero |= (setup.layout.totals(self._y) == 0) & setup.probes.held
-            return self._xp.where(zero, 0.0, self._solution.m[:, :size]) + self._if_solved(0.0)[:, None]
-
-        return self._remember("m", exact)
-
-    def _if_solved(self, value: Any) -> Any:
-        return self._xp.where(self._solved, value, np.nan)
-
-    def _unless_inequalities(self, value: Any) -> Any:
-        return value + np.nan if self._setup.problem.slacks else value
-
-    def _as_table(self, values: Any) -> Any:
-        return self._setup.layout.scatter(values, self._if_solved(0.0)[:, None])
-
-    def _df(self) -> Any:
-        if self._setup.df is None:
-            return self._xp.nan_to_num(self._cells().df)
-        return np.full(len(self._counts), self._setup.df)
-
-    def _effective_df(self) -> Any:
-        if self._xp is not np or self._setup.df is None or self._setup.problem.slacks:
-            return self._cells().effective_df
-        with_zeros = self._solved & (self._solution.rate > 0).any(1)
-        if not (self._setup.df and with_zeros.any()):
-            return self._if_solved(self._setup.df)
-        cells = self._cells(None if with_zeros.all() else with_zeros)
-        return np.where(with_zeros, cells.effective_df, self._if_solved(self._setup.df))
-
-    def _log_likelihood(self) -> Any:
-        layout = self._setup.layout
-        totals = layout.stratum_totals(self._y)[:, layout.fixed]
-        return statistics.log_likelihood(self._y, self._m, totals, self._xp is not np)
-
-    def _penalised(self, weight: Any) -> Any:
-        layout = self._setup.layout
-        parameters = layout.size - layout.fixed.sum() - self._df()
-        return self._unless_inequalities(weight * parameters - 2 * self._log_likelihood())
-
-    def _cells(self, selected: Any = None) -> cells.Cells:
-        def compute() -> cells.Cells:
-            shared = self._setup.problem, self._setup.poisson(on_counts=True)
-            return self._per_table(cells.describe_cells, *shared, selected=selected)
-
-        return self._remember("cells", compute) if selected is None else compute()
-
-    def _delta(self, statistic: Statistic | None, remember: bool = True) -> delta.Delta:
-        if statistic is None:  # a model with no link
-            return delta.Delta(*[np.zeros((len(self._counts), 0))] * 3)
-
-        def compute() -> delta.Delta:
-            shared = self._setup.problem, self._setup.poisson(on_counts=False), statistic.function
-            return self._per_table(delta.delta, *shared, options=(statistic.reverse,))
-
-        return self._remember(id(statistic), compute) if remember else compute()
-
-    def _coefficients(self) -> delta.Delta:
-        found, design = self._delta(self._setup.beta), self._setup.design
-        if design is None:
-            return found
-        return delta.Delta(*(self._xp.where(design.identified, x, np.nan) for x in found))
-
-    def _saturated(self) -> "Fit":
-        """The same tables with no constraint."""
-
-        def make() -> Fit:
-            setup = dataclasses.replace(self._setup, problem=self._setup.problem.unconstrained(), df=0)
-            y, barrier = self._y, self._solution.barrier[:, None]
-            solution = self._solution._replace(m=self._xp.where(y > 0, y, barrier), rate=1.0 * (y == 0))
-            return Fit(setup, y, solution, self._batch)
-
-        return self._remember("saturated", make)
-
-    def _per_table(self, kernel: Callable, *shared: Any, options: tuple = (), selected: Any = None) -> Any:
-        """``kernel(*shared, point, *options)`` for each solved table, and NaN for the others."""
-        solution, problem = self._solution, self._setup.problem
-        point = Point(self._counts, solution.m, solution.rate, solution.barrier)
-        sizes = batch_sizes(problem) if self._batch else ONE_TABLE
-        run = _for_batch if self._batch or problem.cells > 2000 else _for_one
-
-        def job(point: Point, selected: Any) -> Any:
-            return run(shared=shared, point=point, selected=selected, kernel=kernel, width=sizes.width, options=options)
-
-        return over_blocks(job, point, self._solved if selected is None else selected, sizes.block)
-
-    def _remember(self, key: Any, compute: Callable[[], Any]) -> Any:
-        if key in self._cache:
-            return self._cache[key]
-        value = compute()
-        if not is_traced(value):  # a traced value must not outlive its trace
-            self._cache[key] = value
-        return value
-
-    def _present(self, compute: Callable[["Fit"], Any]) -> Any:
-        """``compute(self)`` as users see it: read-only, and with no leading axis for one table."""
-        if self._counts.ndim > 2:  # this fit has come out of a user's vmap
+    def _present(self, compute: Callable[[Solved], Any]) -> Any:
+        """``compute`` as users see it: read-only, and with no leading axis for one table."""
+        if self._parts[0].counts.ndim > 2:  # this fit has come out of a user's vmap
             return jax.vmap(lambda fit: fit._present(compute))(self)
-        with np.errstate(all="ignore"):
-            result = compute(self)
 
-        def tidy(x: Any) -> Any:
-            if isinstance(x, np.ndarray):
-                x = x.view()
+        def join(*pieces: Any) -> Any:
+            x = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+            if not isinstance(x, jax.core.Tracer):
+                x = np.asarray(x).view()
                 x.flags.writeable = False
             return x if self._batch else x[0]
 
-        return tidy(result) if isinstance(result, np.ndarray) else jax.tree.map(tidy, result)
+        with np.errstate(all="ignore"):
+            return jax.tree.map(join, *map(compute, self._parts))
 
-    def tree_flatten(self) -> tuple[tuple, tuple]:
-        setup = self._setup
-        traced = setup.arrays() if is_traced(setup.arrays()) else None
-        return (self._counts, self._solution, traced), (setup, self._batch)
+    def tree_flatten(self) -> tuple[tuple, bool]:
+        return self._parts, self._batch
 
     @classmethod
-    def tree_unflatten(cls, static: tuple, leaves: tuple) -> "Fit":
-        (setup, batch), (counts, solution, arrays) = static, leaves
-        return cls(setup if arrays is None else setup.with_arrays(arrays), counts, solution, batch)
+    def tree_unflatten(cls, batch: bool, parts: tuple) -> "Fit":
+        return cls(parts, batch)

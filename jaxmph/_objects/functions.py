@@ -19,10 +19,14 @@ class OfCells(eqx.Module):
     place: Any
     programs: tuple[Program, ...]
     kept: Any = None  # the components wanted, if not all
+    summed: bool = eqx.field(static=True, default=False)  # give only the sum of each
 
     def __call__(self, x: Array) -> Array:
         argument = self.place(x)
-        values = jnp.concatenate([jnp.zeros(0), *(program(argument) for program in self.programs)])
+        parts = [program(argument) for program in self.programs]
+        values = jnp.concatenate(
+            [jnp.zeros(0), *(p.sum(keepdims=True) if self.summed else p for p in parts)]
+        )
         return values if self.kept is None else values[self.kept]
 
 
@@ -32,20 +36,22 @@ class Constraints(eqx.Module):
     functions: OfCells  # h, the link and the inequalities
     complement: Any  # U'
     equalities: int = eqx.field(static=True)  # the length of h
+    real: Any = None  # False for a constraint that is zero on every table, but for rounding
+    order: Any = None  # the position of each component of a link that has been regrouped
 
     def __call__(self, x: Array) -> Array:
         values = self.functions(x)
-        if self.complement is None:
-            return values
-        ends = [self.equalities, self.equalities + self.complement.shape[1]]
-        h, link, inequalities = jnp.split(values, ends)
-        return jnp.concatenate([h, product(self.complement, link), inequalities])
+        if self.complement is not None:
+            ends = [self.equalities, self.equalities + self.complement.shape[1]]
+            h, link, inequalities = jnp.split(values, ends)
+            values = jnp.concatenate([h, product(self.complement, link), inequalities])
+        return values if self.real is None else jnp.where(self.real, values, 0.0)
 
     def spread(self, multipliers: Any) -> Any:
         """Restate multipliers (N, constraints) with one for each component of the link."""
         if self.complement is None:
-            return multipliers
-        xp = array_module((multipliers, self.complement))
+            return multipliers if self.order is None else multipliers[:, self.order]
+        xp = array_module(multipliers)
         ends = [self.equalities, self.equalities + len(self.complement)]
         h, link, inequalities = xp.split(multipliers, ends, axis=1)
         return xp.hstack([h, link @ xp.asarray(self.complement), inequalities])
@@ -82,3 +88,34 @@ class AtStructuralZeros(eqx.Module):
     def __call__(self, x: Array) -> Array:
         exact = self.exactly(jax.lax.stop_gradient(x))
         return jnp.where(jnp.isinf(exact), exact, self.nearly(x))
+
+
+class Component(eqx.Module):
+    """One component of a function; which one is data, so all share their compiled code."""
+
+    function: Any
+    index: Any
+
+    def __call__(self, x: Any) -> Array:
+        values = self.function(x)
+        return (
+            values
+            if len(values) == 1
+            else jnp.where(jnp.arange(len(values)) == self.index, values, 0.0).sum(keepdims=True)
+        )
+
+
+class Affine(eqx.Module):
+    matrix: Any
+    offset: Any
+
+    def __call__(self, x: Array) -> Array:
+        return self.matrix @ x + self.offset
+
+
+class Shifted(eqx.Module):
+    function: Any
+    offset: Any
+
+    def __call__(self, x: Array) -> Array:
+        return self.function(x) - self.offset

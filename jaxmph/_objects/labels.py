@@ -1,15 +1,26 @@
 """The names of a table's axes and levels."""
 
+import enum
+import math
 import numbers
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from .._errors import InputError
 
 Axis = int | str
+MOST_CELLS = 2**24
+
+
+class Order(enum.Enum):
+    """Where the order of an axis's levels came from."""
+
+    DECLARED = 1
+    NUMERIC = 2
+    ALPHABETICAL = 3
 
 
 @dataclass(frozen=True)
@@ -19,10 +30,35 @@ class Labels:
     shape: tuple[int, ...]
     names: tuple[str, ...] | None = None
     levels: tuple[tuple[Hashable, ...], ...] | None = None
-    ordered: tuple[bool, ...] | None = None  # is the order of an axis's levels meaningful?
+    orders: tuple[Order, ...] | None = None
     _immutable: ClassVar[bool] = True
 
-    def position(self, axis: Axis) -> int:
+    @classmethod
+    def of(cls, names: Sequence, levels: Sequence[Sequence], orders: Sequence[Order]) -> "Labels":
+        names = tuple(map(str, names))
+        levels = tuple(
+            tuple(x.item() if isinstance(x, np.generic) else x for x in each) for each in levels
+        )
+        for what, values in [
+            ("an axis name", names),
+            *((f"a level of {n!r}", each) for n, each in zip(names, levels, strict=True)),
+        ]:
+            if len(set(values)) < len(values):
+                repeated = next(x for i, x in enumerate(values) if x in values[:i])
+                raise InputError(f"{repeated!r} appears twice as {what}")
+        return cls(tuple(map(len, levels)), names, levels, tuple(orders))
+
+    @classmethod
+    def declared(cls, levels: Mapping[str, Sequence]) -> "Labels":
+        if not isinstance(levels, Mapping):
+            raise InputError("levels must map the name of each axis to its levels")
+        return cls.of(list(levels), list(levels.values()), [Order.DECLARED] * len(levels))
+
+    @property
+    def cells(self) -> int:
+        return math.prod(self.shape)
+
+    def position(self, axis: Any) -> int:
         if isinstance(axis, numbers.Integral):
             if -len(self.shape) <= int(axis) < len(self.shape):
                 return int(axis) % len(self.shape)
@@ -33,11 +69,15 @@ class Labels:
                 "or make the table with tabulate"
             )
         if axis not in self.names:
-            raise InputError(f"the table has no axis {axis!r}; its axes are {', '.join(self.names)}")
+            raise InputError(
+                f"the table has no axis {axis!r}; its axes are {', '.join(self.names)}"
+            )
         return self.names.index(axis)
 
-    def positions(self, axes: Axis | Sequence[Axis]) -> tuple[int, ...]:
-        found = tuple(map(self.position, [axes] if isinstance(axes, str | numbers.Integral) else axes))  # type: ignore
+    def positions(self, axes: Any) -> tuple[int, ...]:
+        found = tuple(
+            map(self.position, [axes] if isinstance(axes, str | numbers.Integral) else axes)
+        )
         if len(set(found)) < len(found):
             raise InputError(f"an axis is repeated in {axes}")
         return found
@@ -48,8 +88,37 @@ class Labels:
     def levels_of(self, axis: int) -> Sequence[Hashable]:
         return range(self.shape[axis]) if self.levels is None else self.levels[axis]
 
+    def order(self, axis: int) -> Order:
+        return Order.DECLARED if self.orders is None else self.orders[axis]
+
+    def of_axes(self, axes: Sequence[int]) -> "Labels":
+        if self.names is None:
+            return Labels(tuple(self.shape[axis] for axis in axes))
+        return Labels.of(
+            *([each(axis) for axis in axes] for each in (self.name, self.levels_of, self.order))
+        )
+
     def cell(self, index: Sequence[int] | np.ndarray) -> str:
         """A cell, as messages and summaries name it."""
         if self.levels is None:
             return f"({', '.join(str(int(i)) for i in index)})"
         return f"({', '.join(f'{self.name(a)}={self.levels[a][i]}' for a, i in enumerate(index))})"
+
+    def unmatched(self, function: str, first: int, second: int) -> str:
+        """Say that two axes do not share their levels."""
+        ours, theirs = list(self.levels_of(first)), list(self.levels_of(second))
+        odd = [level for level in ours + theirs if (level in ours) != (level in theirs)]
+        return (
+            f"{function} needs {self.name(first)!r} and {self.name(second)!r} to have the same levels "
+            f"in the same order, but they have {ours} and {theirs}{f', so {odd} are unmatched' if odd else ''}; "
+            "give one list for both with levels= in tabulate, or with --levels on the command line"
+        )
+
+
+def require_room(
+    cells: int, what: str, remedy: str = "pass margins= to the model and a Table from tabulate"
+) -> None:
+    if cells > MOST_CELLS:
+        raise InputError(
+            f"{what} has {cells:,} cells, and at most {MOST_CELLS:,} can be held in full; {remedy}"
+        )

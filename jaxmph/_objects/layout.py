@@ -3,96 +3,166 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from .._errors import InputError
-from .._solver.compiled import array_module, is_traced
+from .._solver.compiled import array_module
 from .._solver.strata import Strata
-from .labels import Labels
+from .labels import Labels, require_room
+from .placement import IMPOSSIBLE, Margins, Piece, Placement, SparsePlacement
 from .plan import Stratification
-
-# What functions see in a structural zero: nothing beside any count, yet its log is finite.
-IMPOSSIBLE = 1e-100
-
-
-class Placement(eqx.Module):
-    """Puts the variables into the table that users' functions receive."""
-
-    source: Any  # for each cell, its variable, or -1 if it has none; None if they are in order
-    filler: Any
-    shape: tuple[int, ...] = eqx.field(static=True)
-
-    def __call__(self, x: Array) -> Array:
-        if self.source is not None:
-            x = jnp.where(self.source < 0, self.filler, x.at[self.source].get(mode="clip"))
-        return x.reshape(self.shape)
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
-    """The variables are the possible cells, ordered by stratum."""
+class Space:
+    """The cells of a table: their labels and strata, and which of them functions can see."""
 
     labels: Labels
-    cells: np.ndarray  # the row-major position of each variable
-    stratum: np.ndarray  # of each variable
-    names: list  # of the strata
-    fixed: np.ndarray  # for each stratum
+    plan: Stratification
+    impossible: np.ndarray | None
+    margins: Margins
 
     @classmethod
-    def of(cls, labels: Labels, plan: Stratification, impossible: np.ndarray | None) -> "Layout":
-        codes = np.broadcast_to(plan.codes, labels.shape).ravel()
-        cells = np.argsort(codes, kind="stable")
+    def of(
+        cls, labels: Labels, plan: Stratification, impossible: np.ndarray | None, margins: Any
+    ) -> "Space":
         if impossible is not None:
             if impossible.shape != labels.shape:
                 raise InputError(
                     f"structural_zeros has shape {impossible.shape}, but the table has shape "
                     f"{labels.shape}; give True or False for each cell"
                 )
-            cells = cells[~impossible.ravel()[cells]]
-            if cells.size == 0:
+            if impossible.all():
                 raise InputError("every cell is a structural zero")
-        present, stratum = np.unique(codes[cells], return_inverse=True)
-        return cls(labels, cells, stratum, [plan.names[k] for k in present], plan.fixed[present])
+            present = np.unique(np.broadcast_to(plan.codes, labels.shape)[~impossible])
+            codes = np.minimum(np.searchsorted(present, plan.codes), len(present) - 1)
+            plan = Stratification(codes, [plan.names[k] for k in present], plan.fixed[present])
+        margins = None if margins is None else tuple(map(labels.positions, margins))
+        for axes in margins or ():
+            require_room(
+                math.prod(labels.shape[a] for a in axes),
+                f"the margin {axes}",
+                "list smaller margins",
+            )
+            for axis in set(range(len(labels.shape))) - set(axes):
+                if np.ptp(plan.codes, axis=axis).any():
+                    raise InputError(
+                        f"the margin {axes} sums over cells of different strata, so it is not "
+                        f"estimable under this plan; include axis {axis} in it"
+                    )
+        return cls(labels, plan, impossible, margins)
+
+    @cached_property
+    def possible_cells(self) -> int:
+        return self.labels.cells - (0 if self.impossible is None else int(self.impossible.sum()))
+
+    @property
+    def by_margins(self) -> bool:
+        """Can the table be handled through its margins alone?"""
+        return self.margins is not None and self.impossible is None
+
+    @property
+    def pieces(self) -> tuple[tuple[int, ...], ...]:
+        """The axes of the arrays that stand for the table when only some cells are variables."""
+        return (
+            self.margins
+            if self.margins and self.by_margins
+            else (tuple(range(len(self.labels.shape))),)
+        )
+
+    def example(self) -> Any:
+        """The shapes that functions receive."""
+        shape = self.labels.shape
+        if self.margins is None:
+            return jax.ShapeDtypeStruct(shape, np.float64)
+        return tuple(
+            jax.ShapeDtypeStruct([shape[a] for a in axes], np.float64) for axes in self.margins
+        )
+
+    def stratum_of(self, indices: np.ndarray) -> np.ndarray:
+        codes = self.plan.codes
+        return codes[tuple((indices * (np.array(codes.shape) > 1)).T)]
+
+    def strata_in(self, axes: tuple[int, ...]) -> np.ndarray:
+        """The stratum of each cell of a margin."""
+        codes = self.plan.codes[
+            tuple(slice(None) if a in axes else 0 for a in range(self.plan.codes.ndim))
+        ]
+        codes = codes.transpose([sorted(axes).index(axis) for axis in axes])
+        return np.broadcast_to(codes, [self.labels.shape[axis] for axis in axes])
+
+    @cached_property
+    def backgrounds(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For each piece: the stratum of each place, and its share of that stratum."""
+        if len(self.plan.fixed) == 1 and self.impossible is None:
+            sizes = [math.prod(self.labels.shape[axis] for axis in axes) for axes in self.pieces]
+            return [(np.zeros(1, int), np.full(1, 1 / size)) for size in sizes]
+        strata = [self.strata_in(axes).ravel() for axes in self.pieces]
+        weights = None if self.impossible is None else ~self.impossible.ravel()
+        return [(each, 1 / np.bincount(each, weights)[each]) for each in strata]
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """The variables are the possible cells, ordered by stratum."""
+
+    space: Space
+    cells: np.ndarray  # the row-major position of each variable
+    stratum: np.ndarray  # of each variable
+    complete: ClassVar[bool] = True
+
+    @staticmethod
+    def of(space: Space) -> "Layout":
+        require_room(space.labels.cells, "the table")
+        codes = np.broadcast_to(space.plan.codes, space.labels.shape).ravel()
+        cells = np.argsort(codes, kind="stable")
+        if space.impossible is not None:
+            cells = cells[~space.impossible.ravel()[cells]]
+        return Layout(space, cells, codes[cells])
+
+    @property
+    def labels(self) -> Labels:
+        return self.space.labels
+
+    @property
+    def fixed(self) -> np.ndarray:
+        return self.space.plan.fixed
 
     @property
     def size(self) -> int:
-        return len(self.cells)
+        return len(self.stratum)
 
-    @property
-    def possible_cells(self) -> int:
-        return self.size
-
-    def index(self, variable: int | np.integer) -> np.ndarray:
-        return np.array(np.unravel_index(self.cells[variable], self.labels.shape))
+    def indices(self, variables: Any = slice(None)) -> np.ndarray:
+        """The levels of these variables' cells, with one column for each axis."""
+        return np.stack(np.unravel_index(self.cells[variables], self.labels.shape), -1)
 
     @cached_property
     def in_order(self) -> bool:
-        return np.array_equal(self.cells, np.arange(math.prod(self.labels.shape)))
+        return np.array_equal(self.cells, np.arange(self.labels.cells))
 
     @cached_property
     def _source(self) -> np.ndarray:
-        source = np.full(math.prod(self.labels.shape), -1)
+        source = np.full(self.labels.cells, -1)
         source[self.cells] = np.arange(self.size)
         return source
 
     def strata(self) -> Strata:
-        even = np.ptp(np.bincount(self.stratum)) == 0
+        even = len(self.fixed) == 1 or (self.complete and np.ptp(np.bincount(self.stratum)) == 0)
         return Strata(None if even else self.stratum, len(self.fixed), self.size)
 
-    def placement(self, filler: float = IMPOSSIBLE) -> Placement:
-        if self.in_order:
-            return Placement(None, None, self.labels.shape)
-        return Placement(self._source, np.float64(filler), self.labels.shape)
+    def placement(self, filler: Any = IMPOSSIBLE) -> Any:
+        source = None if self.in_order else self._source
+        filler = None if self.in_order else np.float64(filler)
+        return Placement(source, filler, self.labels.shape, self.space.margins)
 
     def stratum_totals(self, x: Any) -> Any:
         """From (N, variables) to (N, strata)."""
-        if is_traced(x):
+        if len(self.fixed) == 1:
+            return x.sum(-1, keepdims=True)
+        if array_module(x) is not np:
             return jax.ops.segment_sum(x.T, self.stratum, len(self.fixed), True).T
         return np.add.reduceat(x, np.searchsorted(self.stratum, range(len(self.fixed))), axis=-1)
 
@@ -102,7 +172,7 @@ class Layout:
 
     def gather(self, tables: Any) -> Any:
         """From (N, *shape) to (N, variables)."""
-        flat = tables.reshape(len(tables), math.prod(self.labels.shape))
+        flat = tables.reshape(len(tables), self.labels.cells)
         return flat if self.in_order else flat[:, self.cells]
 
     def scatter(self, values: Any, fill: Any = 0.0) -> Any:
@@ -111,3 +181,52 @@ class Layout:
         if not self.in_order:
             values = array_module(values).where(self._source < 0, fill, values[..., self._source])
         return values.reshape(*values.shape[:-1], *self.labels.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Subset(Layout):
+    """The variables are some cells and, for each stratum, a background spread evenly over it.
+
+    ``cells`` holds their levels, with -1 for a background. The backgrounds keep every margin
+    positive during the iteration, and vanish at the maximum.
+    """
+
+    complete: ClassVar[bool] = False
+
+    @staticmethod
+    def holding(space: Space, indices: np.ndarray) -> tuple["Subset", np.ndarray]:
+        """The layout, and the variable of each of the distinct cells given."""
+        strata = len(space.plan.fixed)
+        stratum = np.concatenate([space.stratum_of(indices), np.arange(strata)])
+        order = np.argsort(stratum, kind="stable")
+        cells = np.concatenate([indices, np.full((strata, indices.shape[1]), -1)])
+        return Subset(space, cells[order], stratum[order]), np.argsort(order)[: len(indices)]
+
+    @cached_property
+    def is_cell(self) -> np.ndarray:
+        return self.cells[:, 0] >= 0
+
+    def indices(self, variables: Any = slice(None)) -> np.ndarray:
+        return self.cells[variables]
+
+    def placement(self, filler: Any = IMPOSSIBLE) -> Any:
+        space, backgrounds = self.space, np.flatnonzero(~self.is_cell)
+        pieces = []
+        for axes, (stratum, share) in zip(space.pieces, space.backgrounds, strict=True):
+            shape = tuple(self.labels.shape[axis] for axis in axes)
+            target = np.ravel_multi_index(tuple(self.cells[:, list(axes)].T), shape, mode="clip")
+            target = np.where(self.is_cell, target, math.prod(shape))
+            pieces.append(Piece(target, backgrounds[stratum], share, shape))  # type: ignore
+        filler = None if space.impossible is None else np.float64(filler)
+        return SparsePlacement(
+            tuple(pieces), space.impossible, filler, space.margins, space.by_margins
+        )
+
+    def scatter(self, values: Any, fill: Any = 0.0) -> Any:
+        require_room(
+            self.labels.cells, "the full table", "use fit.sparse(), or estimate its margins"
+        )
+        table = np.zeros((len(values), self.labels.cells)) + fill
+        places = np.ravel_multi_index(tuple(self.cells[self.is_cell].T), self.labels.shape)
+        table[:, places] = values[:, : self.size][:, self.is_cell]
+        return table.reshape(len(values), *self.labels.shape)

@@ -1,6 +1,6 @@
-"""Models."""
+"""Models defined by constraints."""
 
-import numbers
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -8,23 +8,33 @@ import equinox as eqx
 import numpy as np
 
 from .._errors import InputError
-from .._solver.compiled import array_module
-from .counts import read_counts
-from .design import read_design
-from .fit import Fit
+from . import chi_bar, intervals
+from .base import BaseModel, concrete, read_plan
+from .design import NamedColumns, read_columns, read_design
+from .labels import Labels
+from .methods import Method, read_method
 from .plan import Plan
-from .setup import Scale, Setup, Specification, set_up
-from .solving import BUDGET, fit_tables, name_empty_stratum, report_failures, variables
+from .posing import Specification, set_up
+from .results import ChiBar, Comparison, Interval, Profile, Test
+from .routes import analyse
+from .setup import Scale, Setup
+from .solved import Solved
+from .solving import fit_rows, require_solved
 
 
-class Model(eqx.Module):
+class Model(BaseModel):
     """A model for a contingency table: h(m) = 0, link(m) = X @ beta and inequality(m) >= 0.
 
     The three combine freely; with none of them the model is saturated. Each is a plain JAX
     function that receives the table in its own shape and returns an array or a scalar.
+    ``first & second`` is the model that has the constraints of both.
 
     Parameters
     ----------
+    X
+        A matrix with a row for each component of the link, named columns, or a formula.
+    covariates
+        For a formula: named columns with a value for each stratum.
     plan
         How the table was sampled. The default is one multinomial.
     scale
@@ -32,6 +42,8 @@ class Model(eqx.Module):
         counts. Left out, they take expected counts and must be homogeneous.
     structural_zeros
         True for each cell that cannot occur.
+    margins
+        Tuples of axes. The functions then receive those marginal tables, as a tuple.
 
     Examples
     --------
@@ -46,9 +58,10 @@ class Model(eqx.Module):
     link: Callable | None
     X: Any
     inequality: Callable | None
-    plan: Plan = eqx.field(static=True)
+    covariates: NamedColumns | None = eqx.field(static=True)
     scale: Scale = eqx.field(static=True)
-    _impossible: tuple[tuple[int, ...], bytes] | None = eqx.field(static=True, repr=False)
+    margins: tuple[tuple, ...] | None = eqx.field(static=True)
+    _impossible: Any = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -60,20 +73,40 @@ class Model(eqx.Module):
         plan: Plan | None = None,
         scale: Scale = None,
         structural_zeros: Any = None,
+        margins: Any = None,
+        covariates: Any = None,
     ) -> None:
         for role, function in {"h": h, "link": link, "inequality": inequality}.items():
             if function is not None and not callable(function):
-                raise InputError(f"{role} must be a function of the table, not {type(function).__name__}")
+                raise InputError(
+                    f"{role} must be a function of the table, not {type(function).__name__}"
+                )
         if (link is None) != (X is None):
             raise InputError("link and X go together: the model is link(m) = X @ beta")
         if not (scale is None or (isinstance(scale, str) and scale in ("p", "m"))):
             raise InputError(f'scale must be "p", "m" or left out, not {scale!r}')
-        if not isinstance(plan, Plan | None):
-            raise InputError("plan must be a Plan, such as Plan.by(0) for fixed row totals")
+        if covariates is not None and not isinstance(X, str):
+            raise InputError("covariates are for a formula; give one as X")
         self.h, self.link, self.inequality = h, link, inequality
         self.X = None if X is None else read_design(X)
-        self.plan, self.scale = plan or Plan(), scale
+        self.covariates = (
+            None if covariates is None else NamedColumns(read_columns(covariates, "covariates"))
+        )
+        self.plan, self.scale = read_plan(plan), scale
+        self.margins = None if margins is None else _read_margins(margins)
         self._impossible = None if structural_zeros is None else _read_mask(structural_zeros)
+
+    def __hash__(self) -> int:  # jax.jit(model.fit) needs one, and X has none
+        return hash((self.plan, self.scale))
+
+    def __and__(self, other: "Model") -> "Model":
+        from .combining import combine
+
+        return (
+            Model(**combine(_given(self), _given(other))._asdict())
+            if isinstance(other, Model)
+            else NotImplemented
+        )
 
     @property
     def structural_zeros(self) -> np.ndarray | None:
@@ -81,38 +114,169 @@ class Model(eqx.Module):
             return None
         return np.frombuffer(self._impossible[1], bool).reshape(self._impossible[0])
 
-    def fit(self, y: Any, *, start: Any = None, max_iterations: int = BUDGET) -> Fit:
-        """Fit one table. This also works under ``jax.jit``, ``jax.vmap`` and ``jax.grad``.
+    def interval(
+        self,
+        statistic: Callable | str,
+        y: Any,
+        *,
+        method: str = "score",
+        level: float = 0.95,
+        **options: Any,
+    ) -> Interval:
+        """A confidence interval for each component of a statistic, or of "beta", under this model.
 
-        ``start`` is a table of counts or probabilities to try as well as the usual starts, and
-        ``max_iterations`` is the budget of each start.
+        Parameters
+        ----------
+        method
+            "score", "likelihood", "wald", "miettinen_nurminen", or "diff_" or "nested_" followed by
+            "g2", "x2" or "power".
+        alternative
+            "two-sided", "less" for an upper bound only, or "greater" for a lower bound only.
+        power
+            Of the power divergence; the default is 2/3.
+        transform, bounds
+            For Wald: "log", "fisher", "logit" of the range ``bounds``, or a JAX function and its
+            inverse.
         """
-        return self._fit(y, False, start, max_iterations)
-
-    def fit_many(self, ys: Any, *, start: Any = None, max_iterations: int = BUDGET) -> Fit:
-        """Fit each table along the first axis. One that fails gets its status and NaN results."""
-        return self._fit(ys, True, start, max_iterations)
-
-    def _fit(self, y: Any, batch: bool, start: Any, budget: int) -> Fit:
-        if not isinstance(budget, numbers.Integral) or budget < 1:
-            raise InputError(f"max_iterations must be a positive whole number, not {budget!r}")
-        setup, counts = self._prepare(y, batch)
-        if start is not None:
-            start = _read_start(setup, start, counts)
-        fit = fit_tables(setup, counts, batch, start, int(budget))
-        report_failures(fit._solution.status, batch, "tables", lambda: name_empty_stratum(fit))
-        return fit
-
-    def _prepare(self, y: Any, batch: bool) -> tuple[Setup, Any]:
-        counts, labels = read_counts(y, batch=batch)
-        given = Specification(
-            self.h, self.link, self.X, self.inequality, self.plan, self.scale, self.structural_zeros
+        return _invert(
+            self, y, False, intervals.intervals, statistic, read_method(method, **options), level
         )
-        setup = set_up(given, labels, counts)
-        return setup, variables(setup, counts, batch)
+
+    def interval_many(
+        self,
+        statistic: Callable | str,
+        ys: Any,
+        *,
+        method: str = "score",
+        level: float = 0.95,
+        **options: Any,
+    ) -> Interval:
+        """``interval`` for each table along the first axis."""
+        return _invert(
+            self, ys, True, intervals.intervals, statistic, read_method(method, **options), level
+        )
+
+    def test(
+        self,
+        statistic: Callable | str,
+        y: Any,
+        value: Any = 0.0,
+        *,
+        method: str = "score",
+        **options: Any,
+    ) -> Test:
+        """Test ``statistic = value`` under this model. The options are those of ``interval``."""
+        return _invert(
+            self, y, False, intervals.tests, statistic, value, read_method(method, **options)
+        )
+
+    def test_many(
+        self,
+        statistic: Callable | str,
+        ys: Any,
+        value: Any = 0.0,
+        *,
+        method: str = "score",
+        **options: Any,
+    ) -> Test:
+        """``test`` for each table along the first axis."""
+        return _invert(
+            self, ys, True, intervals.tests, statistic, value, read_method(method, **options)
+        )
+
+    def profile(
+        self,
+        statistic: Callable,
+        y: Any,
+        values: Any = None,
+        *,
+        method: str = "score",
+        level: float = 0.95,
+        **options: Any,
+    ) -> Profile:
+        """The test statistic at each of ``values``; by default, across the interval and beyond."""
+        chosen: Method = read_method(method, **options)._replace(alternative="two-sided")
+        interval = _invert(self, y, False, intervals.intervals, statistic, chosen, level)
+        values = intervals.profile_grid(interval, values)
+        (found,) = _each(self, y, False, intervals.profile, statistic, values, chosen)
+        return intervals.profile_result(values, found, chosen, interval)
+
+    def compare(self, larger: "Model", y: Any) -> Comparison:
+        """Test this model against a larger one, which has only some of its constraints."""
+        ours, theirs = self.structural_zeros, getattr(larger, "structural_zeros", None)
+        if (
+            not isinstance(larger, Model)
+            or larger.plan != self.plan
+            or not np.array_equal(ours, theirs)
+        ):  # type: ignore
+            raise InputError(
+                "the models are not nested: both must be Models with the same plan and structural zeros"
+            )
+        return _unless_failed(
+            analyse([self._set_up, larger._set_up], y, False, intervals.compare)[0]
+        )
+
+    def chi_bar(self, y: Any, *, key: Any, draws: int = 100_000) -> ChiBar:
+        """Tests of the inequalities: A, equality against them; B, them against no restriction."""
+        set_ups = [functools.partial(set_up, given) for given in chi_bar.three_models(_given(self))]
+        return _unless_failed(analyse(set_ups, y, False, chi_bar.chi_bar(key, draws))[0])
+
+    def _set_up(self, labels: Labels, counts: Any = None) -> Setup:
+        return set_up(_given(self), labels, counts)
+
+    _fit_rows = staticmethod(fit_rows)
 
 
-def _read_mask(mask: Any) -> tuple[tuple[int, ...], bytes]:
+def _given(model: Model) -> Specification:
+    covariates = None if model.covariates is None else model.covariates.columns
+    return Specification(
+        model.h,
+        model.link,
+        model.X,
+        covariates,
+        model.inequality,
+        model.plan,
+        model.scale,
+        model.structural_zeros,
+        model.margins,
+    )
+
+
+def _each(model: Model, y: Any, batch: bool, analysis: Callable, *arguments: Any) -> list:
+    """``analysis(fit, *arguments)`` for each part of the tables; one table must be solved."""
+
+    def job(setup: Setup, y: Any, many: bool) -> tuple[Solved, Any]:
+        fit = concrete(fit_rows(setup, y, many), "an interval or test")
+        with np.errstate(all="ignore"):
+            return fit, analysis(fit, *arguments)
+
+    parts = analyse([model._set_up], y, batch, job)
+    if not batch:
+        require_solved(parts[0][0])
+    return [found for _, found in parts]
+
+
+def _invert(model: Model, y: Any, batch: bool, analysis: Callable, *arguments: Any) -> Any:
+    return intervals.present(_each(model, y, batch, analysis, *arguments), batch)
+
+
+def _unless_failed(found: Any) -> Any:
+    return require_solved(found) if isinstance(found, Solved) else found
+
+
+def _read_margins(margins: Any) -> tuple[tuple, ...]:
+    if isinstance(margins, str) or not np.iterable(margins):
+        raise InputError("margins must list tuples of axes, as in margins=[(0,), (1, 2)]")
+    found = tuple(
+        tuple(axes) if np.iterable(axes) and not isinstance(axes, str) else (axes,)
+        for axes in margins
+    )
+    if not found or not all(found):
+        raise InputError("margins must list at least one margin, each with at least one axis")
+    return found
+
+
+def _read_mask(mask: Any) -> tuple[tuple[int, ...], bytes] | None:
     try:
         flags = np.asarray(mask)
     except ValueError:
@@ -120,15 +284,3 @@ def _read_mask(mask: Any) -> tuple[tuple[int, ...], bytes]:
     if flags.dtype.kind not in "biuf" or not np.isin(flags, (0, 1)).all():
         raise InputError("structural_zeros must have True or False for each cell of the table")
     return flags.shape, flags.astype(bool).tobytes()
-
-
-def _read_start(setup: Setup, start: Any, y: Any) -> Any:
-    layout = setup.layout
-    many = np.ndim(start) > len(layout.labels.shape)
-    values, labels = read_counts(start, batch=many, name="starting values")
-    if labels.shape != layout.labels.shape or len(values) not in (1, len(y)):
-        raise InputError(f"start has shape {np.shape(start)}, but the table has shape {layout.labels.shape}")
-    xp, values = array_module((values, y)), layout.gather(values).astype(float)
-    totals = layout.totals(values)
-    scaled = values * layout.totals(y[:, : layout.size]) / xp.where(totals > 0, totals, 1.0)
-    return xp.pad(xp.where(setup.probes.held, scaled, values), [(0, 0), (0, setup.problem.slacks)])

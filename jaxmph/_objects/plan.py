@@ -75,7 +75,9 @@ class Plan:
         """
         population, fixed = _indicators(Z, "Z"), _indicators(ZF, "ZF")
         if (rows := np.flatnonzero(population.sum(1) != 1)).size:
-            raise InputError(f"each row of Z needs exactly one 1, but row {rows[0]} does not have it")
+            raise InputError(
+                f"each row of Z needs exactly one 1, but row {rows[0]} does not have it"
+            )
         if (columns := np.flatnonzero(~population.any(0))).size:
             raise InputError(f"column {columns[0]} of Z is empty; each stratum needs a cell")
         codes, strata = population.argmax(1), []
@@ -92,12 +94,24 @@ class Plan:
         plan._by_rows = True
         return plan
 
+    def sample(self, m: Any, replicates: int, *, key: Any) -> Any:
+        """Tables drawn under this plan from the expected counts ``m``, on a leading axis.
+
+        ``key`` is a JAX key or an integer.
+        """
+        from .drawing import sample
+
+        return sample(self, m, replicates, key)
+
     def _stratify(self, labels: Labels) -> Stratification:
         shape, codes, names = labels.shape, self._codes, self._names
         if codes is None:
             axes = labels.positions(self._axes)
             lengths = [shape[axis] for axis in axes]
-            grids = [np.arange(n).reshape(-1, *[1] * (len(shape) - a - 1)) for a, n in zip(axes, lengths, strict=True)]
+            grids = [
+                np.arange(n).reshape(-1, *[1] * (len(shape) - a - 1))
+                for a, n in zip(axes, lengths, strict=True)
+            ]
             codes = np.array(np.ravel_multi_index(grids, lengths) if axes else 0, ndmin=len(shape))
             combinations = [
                 tuple(labels.levels_of(a)[i] for a, i in zip(axes, index, strict=True))
@@ -106,9 +120,13 @@ class Plan:
             names = [levels[0] if len(axes) == 1 else levels or 0 for levels in combinations]
         elif self._by_rows:
             if codes.size != np.prod(shape):
-                raise InputError(f"the plan's Z has {codes.size} rows, but the table has {np.prod(shape)} cells")
+                raise InputError(
+                    f"the plan's Z has {codes.size} rows, but the table has {np.prod(shape)} cells"
+                )
             codes = codes.reshape(shape)
-        elif codes.ndim != len(shape) or any(a not in (1, b) for a, b in zip(codes.shape, shape, strict=True)):
+        elif codes.ndim != len(shape) or any(
+            a not in (1, b) for a, b in zip(codes.shape, shape, strict=True)
+        ):
             raise InputError(
                 f"the plan's strata have shape {codes.shape}, which does not fit a table of shape "
                 f"{shape}; give one label for each cell, or use Plan.by"

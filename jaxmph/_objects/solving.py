@@ -5,65 +5,72 @@ from typing import Any
 import numpy as np
 
 from .._errors import FitError, FitWarning, InputError, warn
-from .._solver.blocks import ONE_TABLE, batch_sizes, over_blocks
+from .._solver.blocks import batch_sizes
 from .._solver.compiled import array_module, is_traced
 from .._solver.implicit import solve_differentiably
-from .._solver.schedule import Block, solve
+from .._solver.schedule import Block
 from .._solver.status import Status
 from .counts import first_cell
-from .fit import Fit
+from .kernels import BUDGET, run_solver
+from .layout import Layout
 from .setup import Setup
+from .solved import Solved
 
-BUDGET = 200
 
-
-def variables(setup: Setup, counts: Any, batch: bool) -> Any:
+def variables(layout: Layout, counts: Any, batch: bool) -> Any:
     """The counts as the solver orders them, in an array of our own."""
-    layout, xp = setup.layout, array_module(counts)
     y = layout.gather(counts).astype(float)
-    if layout.size < np.prod(layout.labels.shape):
-        stray = (counts != 0) & (layout.scatter(np.ones(layout.size)) == 0)
-        if xp is not np:
-            y = xp.where(stray.reshape(len(y), -1).any(1, keepdims=True), np.nan, y)
-        elif stray.any():
-            where = first_cell(stray, layout.labels, batch)
-            raise InputError(f"{where} is a structural zero, but its count is {counts[stray][0]:g}")
-    return xp.pad(y, [(0, 0), (0, setup.problem.slacks)]) if setup.problem.slacks else y
+    if layout.space.impossible is None:
+        return y
+    stray = (counts != 0) & layout.space.impossible
+    if is_traced(counts):
+        return array_module(y).where(stray.reshape(len(y), -1).any(1, keepdims=True), np.nan, y)
+    if stray.any():
+        where = first_cell(np.asarray(stray), layout.labels, batch)
+        raise InputError(f"{where} is a structural zero, but its count is {counts[stray][0]:g}")
+    return y
 
 
-def fit_tables(setup: Setup, y: Any, batch: bool, start: Any = None, budget: int = BUDGET) -> Fit:
+def fit_rows(setup: Setup, y: Any, batch: bool, start: Any = None, budget: int = BUDGET) -> Solved:
     """Fit rows of variables, without raising or warning."""
-    problem, block = setup.problem, Block(y, start)
-    sizes = batch_sizes(problem) if batch else ONE_TABLE
+    problem = setup.problem
+    if problem.slacks:
+        y, start = (
+            x if x is None else array_module(x).pad(x, [(0, 0), (0, problem.slacks)])
+            for x in (y, start)
+        )
+    block = Block(y, start)
     if is_traced(block) or setup.traced:
-        return Fit(setup, y, solve_differentiably(problem, block, budget, sizes.width), batch)
-
-    def job(block: Block, selected: Any) -> Any:
-        return solve(problem, block, selected, budget, sizes.width)
-
-    return Fit(setup, y, over_blocks(job, block, np.ones(len(y), bool), sizes.block), batch)
+        width = batch_sizes(problem).width if batch else 1
+        return Solved(setup, y, solve_differentiably(problem, block, budget, width), batch)
+    solution = run_solver(problem, block, batch, budget=budget)
+    return Solved(setup, y, solution, batch, certified=setup.watch(problem, block, solution))
 
 
-def report_failures(status: Any, batch: bool, what: str, empty_stratum: Any = None) -> None:
+def report_failures(status: Any, batch: bool, what: str) -> None:
     """Raise for one table, and warn once for a batch."""
     if is_traced(status) or not status.any():
         return
-    codes, counts = np.unique(status[status != Status.CONVERGED], return_counts=True)
-    if batch:
-        causes = "; ".join(f"{n} because {Status(code).message}" for code, n in zip(codes, counts, strict=True))
-        warn(f"{counts.sum()} of {status.size} {what} failed and are NaN: {causes}", FitWarning)
-    elif codes[0] == Status.EMPTY_STRATUM and empty_stratum:
-        raise InputError(empty_stratum())
-    else:
+    codes, counts = np.unique(np.asarray(status)[status != Status.CONVERGED], return_counts=True)
+    if not batch:
         raise FitError(Status(codes[0]).message)
-
-
-def name_empty_stratum(fit: Fit) -> str:
-    layout, needed = fit._setup.layout, np.asarray(fit._setup.problem.needed)
-    if not fit._y.any():
-        return "the table is empty: every count is zero"
-    stratum = layout.stratum[((layout.totals(fit._y)[0] == 0) & needed[: layout.size]).argmax()]
-    return (
-        f"stratum {layout.names[stratum]!r} is empty, but the model depends on it; drop that "
-        "stratum or merge it with another"
+    causes = "; ".join(
+        f"{n} because {Status(code).message}" for code, n in zip(codes, counts, strict=True)
     )
+    warn(f"{counts.sum()} of {status.size} {what} failed and are NaN: {causes}", FitWarning)
+
+
+def require_solved(solved: Solved) -> Solved:
+    """Raise if the one table was not solved."""
+    status, layout = solved.solution.status, solved.setup.layout
+    if not is_traced(status) and status[0] == Status.EMPTY_STRATUM:
+        if not solved.y.any():
+            raise InputError("the table is empty: every count is zero")
+        needed = np.asarray(solved.setup.problem.needed)[: layout.size]
+        stratum = layout.stratum[((layout.totals(solved.y)[0] == 0) & needed).argmax()]
+        raise InputError(
+            f"stratum {layout.space.plan.names[stratum]!r} is empty, but the model depends on it; "
+            "drop that stratum or merge it with another"
+        )
+    report_failures(status, False, "tables")
+    return solved

@@ -1,15 +1,16 @@
 """Split a batch into blocks of one size, so that its length never recompiles, and share them out."""
 
+import collections
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
-from .compiled import is_traced
+from .compiled import array_module, is_traced
 from .linalg import DENSE
 from .problem import Problem
 
@@ -36,11 +37,17 @@ def batch_sizes(problem: Problem) -> Sizes:
     return Sizes(max(2 * width, _power_of_two(min(2**16 / variables, 2**12))), width)
 
 
-@functools.cache
 def accelerator_memory() -> int:
     """The bytes that JAX may use on the default device; 0 for a CPU."""
+    return _device_memory()
+
+
+@functools.cache
+def _device_memory() -> int:
     device = jax.local_devices()[0]
-    return 0 if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit", 2**32)
+    return (
+        0 if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit", 2**32)
+    )
 
 
 def _power_of_two(most: float) -> int:
@@ -54,51 +61,76 @@ def worker_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def in_threads(job: Callable[[int], T], numbers: Iterable[int], workers: int) -> Iterator[T]:
+def in_threads(job: Callable[[int], T], numbers: Sequence[int], workers: int) -> Iterator[T]:
     """``job`` of each number, in order. Compiled code runs without Python's lock."""
-    numbers = list(numbers)
     if workers == 1 or len(numbers) < 2:
         yield from map(job, numbers)
         return
     devices = jax.local_devices()
 
     def on_device(position: int) -> T:
+        if len(devices) == 1:
+            return job(numbers[position])
         with jax.default_device(devices[position % len(devices)]):
             return job(numbers[position])
 
     pool = ThreadPoolExecutor(workers)
     try:
-        yield from pool.map(on_device, range(len(numbers)))
+        yield from in_order((pool.submit(on_device, i) for i in range(len(numbers))), 4 * workers)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def in_order(futures: Iterable[Any], ahead: int) -> Iterator[Any]:
+    """The results of futures that are started as they are taken, no more than ``ahead`` early."""
+    waiting: collections.deque = collections.deque()
+    try:
+        for future in futures:
+            waiting.append(future)
+            if len(waiting) >= ahead:
+                yield waiting.popleft().result()
+        while waiting:
+            yield waiting.popleft().result()
+    finally:
+        for future in waiting:
+            future.cancel()
+
+
 def over_blocks(job: Callable[[Any, Any], T], data: Any, selected: Any, size: int) -> T:
-    """Apply ``job(data, selected)`` block by block. Data on the host gives results on the host."""
-    count = len(selected)
+    """Apply ``job(data, selected)`` block by block. The results stay where the data are."""
+    count, xp = len(selected), array_module(data)
     if is_traced((data, selected)):
         return job(data, selected)
     if count == size:
-        return _on_host(job(data, selected))
+        return _like(job(data, selected), xp)
 
     def run(first: int) -> T:
-        def cut(x: np.ndarray) -> np.ndarray:
+        def cut(x: Any) -> Any:
             part = x[first : first + size]
             missing = size - len(part)
-            return np.concatenate([part, np.zeros((missing, *x.shape[1:]), x.dtype)]) if missing else part
+            return (
+                xp.concatenate([part, xp.zeros((missing, *x.shape[1:]), x.dtype)])
+                if missing
+                else part
+            )
 
-        return _on_host(job(*jax.tree.map(cut, (data, selected))))
+        found = _like(job(*jax.tree.map(cut, (data, selected))), xp)
+        return found if first + size <= count else jax.tree.map(lambda x: x[: count - first], found)
 
     firsts = range(0, max(count, 1), size)
+    if len(firsts) == 1:
+        return run(0)
+    if xp is not np:
+        return jax.tree.map(lambda *parts: xp.concatenate(parts), *map(run, firsts))
     whole = None
     for first, part in zip(firsts, in_threads(run, firsts, worker_count()), strict=True):
         if whole is None:
             whole = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part)
         for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
-            target[first : first + size] = source[: count - first]
+            target[first : first + size] = source
     assert whole is not None
     return whole
 
 
-def _on_host(tree: T) -> T:
-    return tree if is_traced(tree) else jax.tree.map(np.asarray, tree)
+def _like(tree: T, xp: Any) -> T:
+    return jax.tree.map(np.asarray, tree) if xp is np and not is_traced(tree) else tree

@@ -20,7 +20,9 @@ def tables_first(tree: T) -> T:
 
 def choose(flags: Array, new: T, old: T) -> T:
     """Row by row, ``new`` where flagged and otherwise ``old``."""
-    return jax.tree.map(lambda a, b: jnp.where(flags.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)
+    return jax.tree.map(
+        lambda a, b: jnp.where(flags.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old
+    )
 
 
 def update_selected(
@@ -52,7 +54,9 @@ def map_selected(function: Callable[[Any], T], data: Any, selected: Array, width
     """``function`` of each selected table; NaN, or zero if not a float, for the others."""
     function = jax.jit(function)  # so that finding the shapes does not trace it again
     size = len(selected)
-    chunk = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*x.shape[1:], min(size, width)), x.dtype), data)
+    chunk = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((*x.shape[1:], min(size, width)), x.dtype), data
+    )
     blank = jax.tree.map(
         lambda x: jnp.full((size, *x.shape[:-1]), jnp.nan if x.dtype == float else 0, x.dtype),
         jax.eval_shape(function, chunk),

@@ -58,8 +58,8 @@ def maybe_any(flags: jax.Array) -> bool:
 
 
 def array_module(tree: Any) -> Any:
-    """NumPy for data, since each eager JAX operation would compile; JAX for traced values."""
-    return jax.numpy if is_traced(tree) else np
+    """NumPy for data on the host, since each eager JAX operation would compile; otherwise JAX."""
+    return jax.numpy if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)) else np
 
 
 def on_device(tree: T) -> T:

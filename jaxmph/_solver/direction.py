@@ -33,6 +33,7 @@ class Direction(NamedTuple):
 class LocalModel(NamedTuple):
     frame: Frame
     gradient: Array
+    push: Array  # the gradient's derivative in log μ
     hessian: Function | None  # minus that of the Lagrangian, as a map; None is the identity
 
     def respond(self, gradients: Array, shifts: Array, careful: bool = True) -> tuple[Array, Array]:
@@ -50,33 +51,41 @@ class LocalModel(NamedTuple):
 
 
 def local_model(
-    problem: Problem, tables: Tables, m: Array, pseudo: Array, second_order: bool, ridge: float = 1e-3
+    problem: Problem,
+    tables: Tables,
+    m: Array,
+    pseudo: Array,
+    second_order: bool,
+    ridge: float = 1e-3,
 ) -> LocalModel:
     targets, mass = tables.counts + pseudo, problem.mass(m)
     curved = second_order and problem.geometry == "curved"
     if curved:
-        weights = jnp.maximum(mass, targets)
+        weights = jnp.maximum(mass, pseudo if problem.logarithmic and problem.link else targets)
     elif problem.logarithmic:
         weights = jnp.where(problem.is_cell, jnp.maximum(m, DAMPING * pseudo), pseudo)
     else:
         weights = targets
     frame = frame_at(problem, tables, m, weights, careful=second_order)
-    gradient = (targets - mass) / frame.root
     if not curved:
-        return LocalModel(frame, gradient, None)
+        return LocalModel(frame, (targets - mass) / frame.root, pseudo / frame.root, None)
+    # Empty cells can trade mass along a curved ridge, which Newton would never stop following.
+    # So the barrier lets go of a cell that is well inside, and a little curvature steadies it.
+    steadying = jnp.where(pseudo > 0, ridge * mass**2 / tables.size, 0.0)
+    gradient = (targets - jnp.minimum(steadying, pseudo) - mass) / frame.root
+    push = jnp.where(steadying < 0.3 * pseudo, pseudo, 0.0) / frame.root
     curvature = problem.curvature(m, tables, frame.multipliers(gradient))
     diagonal = targets / weights + jnp.where(problem.is_cell & (m < DAMPING * pseudo), DAMPING, 0.0)
-    # Empty cells can trade mass along a curved ridge, which Newton would never stop following.
-    diagonal += jnp.where(pseudo > 0, ridge * mass / tables.size, 0.0)
+    diagonal += steadying / weights
     return LocalModel(
-        frame, gradient, lambda u: diagonal * u - frame.stretch * curvature(frame.stretch * u)
+        frame, gradient, push, lambda u: diagonal * u - frame.stretch * curvature(frame.stretch * u)
     )
 
 
 def search_direction(
     problem: Problem, tables: Tables, m: Array, pseudo: Array, second_order: bool
 ) -> Direction:
-    model = frame, gradient, hessian = local_model(problem, tables, m, pseudo, second_order)
+    model = frame, gradient, push, hessian = local_model(problem, tables, m, pseudo, second_order)
     violation, misfits = frame.whiten(frame.values), frame.misfits
     if problem.end is not None:
         violation, misfits = violation.at[-1].set(0.0), misfits[:-1]
@@ -86,14 +95,16 @@ def search_direction(
 
     requests = [(gradient, shift)]
     if second_order:
-        requests.append((pseudo / frame.root, jnp.zeros_like(shift)))
+        requests.append((push, jnp.zeros_like(shift)))
     if problem.end is not None:
         requests.append((jnp.zeros_like(m), jnp.zeros_like(shift).at[-1].set(1.0)))
     steps, trusted = model.respond(*map(jnp.stack, zip(*requests, strict=True)), second_order)
     step, path = steps[0], steps[1] if second_order else jnp.zeros_like(m)
     if hessian is not None:
         normal = frame.lift(shift)
-        step = normal + (step - normal) / jnp.maximum(abs((step - normal) / frame.root).max(0) / 3, 1)
+        step = normal + (step - normal) / jnp.maximum(
+            abs((step - normal) / frame.root).max(0) / 3, 1
+        )
     if problem.end is not None:
         move, drift, gap = _towards_end(problem, tables, m, pseudo, frame, step, path, steps[-1])
         step, path = step + move * steps[-1], path + drift * steps[-1]

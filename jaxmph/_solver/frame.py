@@ -4,13 +4,18 @@ A relative change d of the cells has coordinates u = √w d for weights w close 
 constraints and totals span the normal space, and the model's tangent space is its complement.
 """
 
+import functools
+import operator
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from .linalg import apply, dot, orthonormalise
-from .problem import Problem, Tables
+from .linalg import apply, dot
+from .normals import DenseNormals, LinkNormals, SpanNormals
+from .problem import Problem, Tables, per_table
 from .strata import Strata
 
 
@@ -19,10 +24,12 @@ class Frame(NamedTuple):
     root: Array  # √w
     stretch: Array  # ∂m/∂u
     share: Array  # stretch over its sum of squares within the stratum; 0 if the total is free
-    basis: Array  # (r, variables, B) orthonormal normals, orthogonal to the totals
-    transform: Array  # (r, q, B) takes the constraints to that basis
     values: Array  # h(m)
-    lengths: Array  # of each constraint's gradient
+    misfits: Array  # the distance to each single constraint, redundant ones included
+    layers: tuple[
+        DenseNormals | LinkNormals | SpanNormals, ...
+    ] = ()  # each is orthogonal to those before
+    couplings: tuple[Array | None, ...] = ()  # each layer's gradients in the earlier coordinates
 
     def keep_totals(self, u: Array) -> Array:
         """Remove the part of ``u`` that changes an imposed total."""
@@ -30,11 +37,12 @@ class Frame(NamedTuple):
 
     def coordinates(self, u: Array) -> Array:
         """The components of ``u`` along the normals."""
-        return apply(self.basis, u)
+        return jnp.concatenate([layer.coordinates(u) for layer in self.layers], -2)
 
     def lift(self, coordinates: Array) -> Array:
         """The change with these components along the normals and no others."""
-        return apply(self.basis.swapaxes(0, 1), coordinates)
+        parts = zip(self.layers, self._parts(coordinates, 0), strict=True)
+        return functools.reduce(operator.add, (layer.lift(part) for layer, part in parts))
 
     def tangent(self, u: Array) -> Array:
         """Project ``u`` on the model's tangent space."""
@@ -42,28 +50,49 @@ class Frame(NamedTuple):
 
     def whiten(self, values: Array) -> Array:
         """Constraint values as distances along the normals."""
-        return apply(self.transform, values)
+        found: list[Array] = []
+        for layer, coupling, part in zip(
+            self.layers, self.couplings, self._parts(values, 1), strict=True
+        ):
+            earlier = 0.0 if coupling is None else apply(coupling, jnp.concatenate(found, -2))
+            found.append(layer.whiten(part - earlier))
+        return jnp.concatenate(found, -2)
 
     def multipliers(self, gradient: Array) -> Array:
         """The λ that comes nearest to gradient + J'λ = 0."""
-        return -apply(self.transform.swapaxes(0, 1), self.coordinates(gradient))
+        return jax.linear_transpose(self.whiten, self.values)(-self.coordinates(gradient))[0]
 
     def leverage(self, within_strata: bool = False) -> Array:
         """The share of each cell's variance that the constraints take, or of each probability's."""
-        basis = self.basis
-        if within_strata:
-            share = self.stretch / self.strata.total(self.stretch**2)
-            basis = basis - share * self.strata.total(self.stretch * basis)
-        return (basis**2).sum(0)
+        share = self.stretch / self.strata.total(self.stretch**2)
 
-    @property
-    def misfits(self) -> Array:
-        """The distance to each single constraint, redundant ones included."""
-        return jnp.where(self.values == 0, 0.0, abs(self.values) / self.lengths)
+        def centre(rows: Array) -> Array:
+            return rows - share * self.strata.total(self.stretch * rows) if within_strata else rows
+
+        on_totals = within_strata or isinstance(self.layers[0], SpanNormals)
+        everything = 1 - on_totals * share * self.stretch
+        return functools.reduce(
+            operator.add, (layer.leverage(centre, everything) for layer in self.layers)
+        )
+
+    def with_rows(self, rows: Array, rank: int | None, careful: bool) -> "Frame":
+        """Add the gradients of further constraints."""
+        project = self.tangent if self.layers else self.keep_totals
+        layer = DenseNormals.of(rows, jnp.sqrt(dot(rows, rows)), project, rank, careful)
+        coupling = self.coordinates(rows) if self.layers else None
+        return self._replace(layers=(*self.layers, layer), couplings=(*self.couplings, coupling))
+
+    def _parts(self, x: Array, which: int) -> list[Array]:
+        return jnp.split(x, np.cumsum([layer.sizes[which] for layer in self.layers])[:-1], -2)
 
 
 def frame_at(
-    problem: Problem, tables: Tables, m: Array, weights: Array, careful: bool, support: Array | None = None
+    problem: Problem,
+    tables: Tables,
+    m: Array,
+    weights: Array,
+    careful: bool,
+    support: Array | None = None,
 ) -> Frame:
     """The frame at ``m``, in which only the cells of ``support`` move, if that is given.
 
@@ -72,44 +101,32 @@ def frame_at(
     root = jnp.sqrt(weights)
     stretch = m / root
     share = problem.where_held(stretch / problem.strata.total(stretch**2), 0.0)
+    if problem.family is not None:
+        frame = Frame(problem.strata, root, stretch, share, 0 * m, m[:0])
+        columns = (
+            per_table(jax.jacfwd(problem.family))(tables.aim).swapaxes(0, 1) * tables.totals / root
+        )
+        layer = SpanNormals.of(columns, frame.keep_totals)
+        return frame._replace(layers=(layer,), couplings=(None,))
     values, jacobian = problem.linearise(m, tables)
+    if problem.statistic is not None and problem.end is None:
+        values = values.at[-1].add(-tables.aim)
     if support is not None:
         stretch = jnp.where(support, stretch, 0.0)
     rows = jacobian * stretch
-    lengths = jnp.sqrt(dot(rows, rows))
-    frame = Frame(problem.strata, root, stretch, share, rows[:0], rows[:0], values, lengths)
-    own = slice(problem.rows)
-    frame = _with_normals(frame, rows[own], lengths[own], problem.rank, careful)
-    if problem.statistic is None:
-        return frame
-    if problem.end is None:
-        frame = frame._replace(values=values.at[-1].add(-tables.aim))
-    return _with_last_normal(frame, rows[-1], lengths[-1], careful)
-
-
-def _with_normals(
-    frame: Frame, rows: Array, lengths: Array, rank: int | None, careful: bool
-) -> Frame:
-    rows = frame.keep_totals(rows)
-    basis, transform = orthonormalise(rows, lengths, rank)
-    if rank:
-        # A subset of redundant constraints can hold where the rest fail, so fit all of them.
-        scale = jnp.where(lengths > 0, 1 / lengths, 0.0)
-        overlaps = apply(rows, basis) * scale
-        transform = orthonormalise(overlaps, jnp.zeros_like(basis[:, 0]))[0] * scale
-        basis = apply(rows.swapaxes(0, 1), transform)
-    if (careful and len(basis) > 1) or rank:
-        basis, again = orthonormalise(frame.keep_totals(basis), jnp.ones_like(basis[:, 0]))
-        transform = apply(transform.swapaxes(0, 1), again)
-    return frame._replace(basis=basis, transform=transform)
-
-
-def _with_last_normal(frame: Frame, row: Array, length: Array, careful: bool) -> Frame:
-    """Add the direction in which a statistic moves within the model."""
-    within = frame.tangent(frame.tangent(row)) if careful else frame.tangent(row)
-    normal, scale = orthonormalise(within[None], length[None])
-    mix = scale * jnp.concatenate([frame.multipliers(row), jnp.ones_like(length)[None]])
-    transform = jnp.pad(frame.transform, [(0, 0), (0, 1), (0, 0)])
-    return frame._replace(
-        basis=jnp.concatenate([frame.basis, normal]), transform=jnp.concatenate([transform, mix])
+    own = len(rows) - (problem.statistic is not None)
+    first = 0 if problem.link is None else own  # the components of a link contradict nothing
+    residuals, lengths = (
+        values[len(values) - len(rows) + first :],
+        jnp.sqrt(dot(rows, rows))[first:],
     )
+    misfits = jnp.where(residuals == 0, 0 * lengths, abs(residuals) / lengths)
+    frame = Frame(problem.strata, root, stretch, share, values, misfits)
+    if problem.link is None:
+        frame = frame.with_rows(rows[:own], problem.rank, careful and own > 1)
+    else:
+        groups = problem.link.groups
+        local = rows[:own] if groups == problem.cells else frame.keep_totals(rows[:own])
+        layer = LinkNormals.of(local, problem.link.span, groups, careful)
+        frame = frame._replace(layers=(layer,), couplings=(None,))
+    return frame if problem.statistic is None else frame.with_rows(rows[own:], None, careful)

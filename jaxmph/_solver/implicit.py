@@ -30,7 +30,7 @@ def _derivative(
     vanishing = rate > VANISHING
     y_change = jnp.where(vanishing, 0.0, tables_last(block_change.counts))  # zeros stay zero
     tables = problem.tables(y)
-    model = local_model(problem, tables, m, tables.pseudo_counts(solution.barrier), True)
+    model = local_model(problem, tables, m, tables.pseudo_counts(solution.barrier), True, 1e-9)
     frame = model.frame
     multipliers = frame.multipliers(model.gradient)
 
@@ -48,7 +48,7 @@ def _derivative(
     along = lax.custom_linear_solve(
         lambda u: frame.tangent(hessian(frame.tangent(u)) - u) + u,
         frame.tangent(gradient - hessian(normal[None])[0])[None],
-        lambda _, b: model.respond(b, 0 * shift[None])[0] + b - frame.tangent(b),
+        lambda _, b: model.respond(b, jnp.zeros((1, *shift.shape)))[0] + b - frame.tangent(b),
         symmetric=True,
     )[0]
     m_change += frame.stretch * (normal + along)

@@ -28,7 +28,9 @@ def iterate(
     return lax.while_loop(lambda carry: carry[1], step, (state, (state.status == RUNNING).any()))[0]
 
 
-def _advance(problem: Problem, tables: Tables, old: State, second_order: bool, budget: Array) -> State:
+def _advance(
+    problem: Problem, tables: Tables, old: State, second_order: bool, budget: Array
+) -> State:
     pseudo = tables.pseudo_counts(old.barrier)
     direction = search_direction(problem, tables, old.m, pseudo, second_order)
     move, rate = direction.step / direction.frame.root, direction.rate
@@ -41,15 +43,12 @@ def _advance(problem: Problem, tables: Tables, old: State, second_order: bool, b
     # A negligible step means that the likelihood is stationary, and that each vanishing cell is
     # μ over its multiplier, which is therefore positive.
     weights = jnp.maximum(tables.counts + pseudo, 1e-6 * jnp.minimum(problem.mass(old.m), old.unit))
-    beyond = move
-    if second_order:  # what the barrier itself moves, as along a ridge, is no error
-        beyond = jnp.maximum(abs(move) - jnp.where(abs(rate) < 0.2, 2 * abs(rate), 0.0), 0.0)
-    error = jnp.sqrt((beyond**2 * jnp.minimum(weights / old.unit, 1.0)).max(0))
+    error = jnp.sqrt((move**2 * jnp.minimum(weights / old.unit, 1.0)).max(0))
     last = old.barrier <= 1.01 * FINAL_BARRIER * old.unit
     stationary = last & (error < TOLERANCE * jnp.sqrt(jnp.maximum(old.unit / tables.size, 1.0)))
     reach = jnp.where(stationary, 2 * jnp.sqrt(dot(direction.step, direction.step)), 0.0)
     feasible = direction.misfit < 1e-7 * jnp.sqrt(tables.size) + reach
-    finite = jnp.isfinite(direction.step.sum(0) + direction.misfit * 0)
+    finite = jnp.isfinite(direction.step.sum(0)) & ~jnp.isnan(direction.misfit)
     left = dot(direction.violation, direction.violation)
     new = old._replace(
         rate=rate,
@@ -68,6 +67,7 @@ def _advance(problem: Problem, tables: Tables, old: State, second_order: bool, b
         stalled |= ~direction.trusted
 
     status = jnp.where(new.iterations < budget, RUNNING, Status.ITERATION_LIMIT)
+    stalled |= (new.iterations >= 100) & (direction.misfit > 0.01 * jnp.sqrt(tables.size))
     stuck = jnp.where(feasible, Status.ITERATION_LIMIT, Status.INFEASIBLE)
     status = jnp.where(stationary | stalled, stuck, status)
     status = jnp.where(stationary & feasible & direction.trusted, Status.CONVERGED, status)
@@ -87,11 +87,9 @@ def _newton_move(
     """Search along the direction, then move the barrier. Also tells who stalled and is finite."""
     size = abs(move).max(0)
     whole = (size < 1e-3) | (old.status != RUNNING)
-    m, length = line_search(
-        problem, tables, old.m, tables.pseudo_counts(old.barrier), direction, whole
-    )
-    stalled = (~whole & (length * size <= SHORTEST)) | (m < 1e-60 * tables.counts).any(0)
-    stalled |= ~finite & jnp.isfinite(direction.frame.values.sum(0) + direction.frame.lengths.sum(0))
+    m, length = line_search(problem, tables, old.m, direction, whole)
+    stalled = (~whole & (length * size <= SHORTEST)) | (m < 1e-30 * tables.counts).any(0)
+    stalled |= ~finite & jnp.isfinite(direction.frame.values.sum(0)) & (old.iterations > 0)
     lower = (old.barrier > 1.01 * FINAL_BARRIER * old.unit) & (
         size < jnp.where(direction.trusted, 0.5, 1e-3)
     )

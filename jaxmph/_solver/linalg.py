@@ -5,6 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 
 DEPENDENT = 1e-11  # a row that keeps less of its length than this depends on earlier rows
 NEGATIVE = -1e-7  # curvature below this is not rounding
@@ -35,6 +36,9 @@ def orthonormalise(rows: Array, lengths: Array, rank: int | None = None) -> tupl
     if count == 0 or rank == 0:
         return rows[:0], transform[:0]
 
+    if rank is None and count > UNROLLED and rows.shape[-1] == 1 and rows.size > 2048:
+        return _orthonormalise_one(rows[..., 0], lengths[:, 0])
+
     def eliminate(row: Array, mix: Array, length: Array, rows: Array, transform: Array) -> tuple:
         square = dot(row, row)
         independent = square > (DEPENDENT * length) ** 2
@@ -60,6 +64,15 @@ def orthonormalise(rows: Array, lengths: Array, rank: int | None = None) -> tupl
         done.append(unit)
     basis, transform = map(jnp.stack, zip(*done, strict=True))
     return basis, transform
+
+
+def _orthonormalise_one(rows: Array, lengths: Array) -> tuple[Array, Array]:
+    """The same by LAPACK, for one large matrix. A little padding absorbs dependent rows."""
+    padding = 1e-3 * DEPENDENT * jnp.maximum(lengths, jnp.sqrt((rows**2).sum(1))) + 1e-150
+    triangle = jnp.linalg.qr(jnp.concatenate([rows.T, jnp.diag(padding)]), mode="r")
+    transform = solve_triangular(triangle, jnp.eye(len(rows))).T
+    transform *= (abs(transform * padding).max(1) < 1e-3)[:, None]
+    return (transform @ rows)[..., None], transform[..., None]
 
 
 def solve_projected(
@@ -120,7 +133,14 @@ def _conjugate_gradients(
         solution, residual = solution + distance * heading, project(residual - distance * image)
         left = dot(residual, residual)
         heading = residual + jnp.where(running, left / square, 0.0)[:, None] * heading
-        return solution, residual, heading, running & definite & (left > target), definite, count + 1
+        return (
+            solution,
+            residual,
+            heading,
+            running & definite & (left > target),
+            definite,
+            count + 1,
+        )
 
     start = jnp.zeros_like(right), right, right, target > 0, jnp.ones_like(target, bool), 0
     state = lax.while_loop(lambda state: state[3].any() & (state[5] < 300), step, start)

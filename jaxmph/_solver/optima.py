@@ -24,7 +24,9 @@ def _scatter(size: int, seed: Array | int) -> Array:
     return (0.6 - 1.2 * (seed % 2)) * jnp.log(uniform / (1 - uniform))
 
 
-def first_state(problem: Problem, tables: Tables, start: Array | None, attempt: Array | int) -> State:
+def first_state(
+    problem: Problem, tables: Tables, start: Array | None, attempt: Array | int
+) -> State:
     y, unit = tables.counts, smallest_count(tables)
     empty = (y == 0).sum(0)
     barrier = FINAL_BARRIER * unit
@@ -33,7 +35,11 @@ def first_state(problem: Problem, tables: Tables, start: Array | None, attempt: 
         filler = 0.3 * unit if problem.logarithmic else barrier
     else:
         # The pseudo-counts must not outweigh the data, nor the test statistic at an end.
-        share = tables.size if problem.end is None else jnp.minimum(tables.size, tables.aim.critical / 4)
+        share = (
+            tables.size
+            if problem.end is None
+            else jnp.minimum(tables.size, tables.aim.critical / 4)
+        )
         filler = jnp.minimum(0.3 * unit, share / jnp.maximum(empty, 1))
         first = jnp.where(attempt > FROM_ANCHOR, filler * 0.1 ** (1 + attempt % 3), filler)
         barrier = jnp.where(empty > 0, jnp.maximum(first, barrier), barrier)
@@ -76,7 +82,9 @@ def lagrangian_is_concave(problem: Problem, tables: Tables, m: Array, barrier: A
     y = tables.counts
     targets = y + tables.pseudo_counts(barrier)
     frame = frame_at(problem, tables, m, jnp.maximum(problem.mass(m), targets), careful=True)
-    curvature = problem.curvature(m, tables, frame.multipliers((targets - problem.mass(m)) / frame.root))
+    curvature = problem.curvature(
+        m, tables, frame.multipliers((targets - problem.mass(m)) / frame.root)
+    )
     unit = smallest_count(tables)
     reach = jnp.maximum(m, y) + unit
     least = jnp.where(y > 0, y / reach**2, jnp.minimum(targets / m, 1e3) / unit)

@@ -33,6 +33,18 @@ class Tables(NamedTuple):
         return jnp.where(self.counts > 0, 0.0, barrier)
 
 
+class GroupedLink(eqx.Module):
+    """Says that the constraints are a link, to be held in the span of X rather than at zero.
+
+    The cells fall in equal consecutive groups, and so do the components that depend on them.
+    The groups are the strata, or else single cells, and then the model must itself keep the
+    imposed totals, as a loglinear model does.
+    """
+
+    span: Array  # (components, rank of X)
+    groups: int = eqx.field(static=True)
+
+
 class Problem(eqx.Module):
     """A model for tables of one shape."""
 
@@ -48,6 +60,9 @@ class Problem(eqx.Module):
     geometry: Geometry = eqx.field(static=True)
     logarithmic: bool = eqx.field(static=True)  # nearer to linear in log m than in m?
     reverse: bool = eqx.field(static=True)  # may derivatives use reverse mode?
+    link: GroupedLink | None = None
+    # In place of constraints, p = family(θ). The aim is then θ, and the anchor holds its starts.
+    family: Function | None = None
     # One more constraint: that this scalar equals the aim or, given an end, that the test
     # statistic end(problem, tables, m) equals its critical value.
     statistic: Function | None = None
@@ -66,7 +81,9 @@ class Problem(eqx.Module):
         held = None if self.held is None else self.held[: self.cells]
         nothing = jax.tree_util.Partial(_no_constraints)
         changes = {"rows": 0, "slacks": 0, "rank": None, "needed": None, "geometry": "linear"}
-        return dataclasses.replace(self, constraints=nothing, held=held, **changes)
+        return dataclasses.replace(
+            self, constraints=nothing, held=held, link=None, family=None, **changes
+        )
 
     def mass(self, m: Array) -> Array:
         """The expected counts among the variables."""
@@ -107,8 +124,17 @@ class Problem(eqx.Module):
     def linearise(self, m: Array, tables: Tables) -> tuple[Array, Array]:
         """The residuals and their Jacobian in m, of shape (q, variables, B)."""
         scale = self.scale(tables)
-        values, jacobian = per_table(with_jacobian(self.residuals, self.reverse))(m * scale)
-        return values, jacobian * scale
+        if self.link is None:
+            values, jacobian = per_table(with_jacobian(self.residuals, self.reverse))(m * scale)
+            return values, jacobian * scale
+        groups, components = self.link.groups, len(self.link.span)
+
+        def overlaid(x: Array) -> Array:  # the groups share no cells, so one pass serves them all
+            link, statistic = jnp.split(self.residuals(x), [components])
+            return jnp.concatenate([link.reshape(groups, -1).sum(0), statistic])
+
+        jacobian = per_table(with_jacobian(overlaid, self.reverse))(m * scale)[1]
+        return self.values(m, tables), jacobian * scale
 
     def force(self, x: Array, multipliers: Array) -> Array:
         """∇(λ'h) at one table's scaled variables."""

@@ -16,10 +16,9 @@ from .chunks import choose, map_selected, tables_first, tables_last, update_sele
 from .compiled import compiled, is_traced, maybe_any
 from .iterate import iterate
 from .problem import Problem
-from .status import RUNNING, Status
+from .status import RUNNING, SKIPPED, Status
 
 SCORING_BUDGET = 30
-SKIPPED = -2
 
 
 class Block(NamedTuple):
@@ -56,7 +55,9 @@ def solve(
     def phase(number: Array | int, carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
         solution, pending = carry
         if maybe_any(pending):
-            solution, pending = _newton(problem, block, solution, pending, number, budget, width=width)
+            solution, pending = _newton(
+                problem, block, solution, pending, number, budget, width=width
+            )
         if curved and (is_traced(number) or number == 0) and maybe_any(solution.suspect):
             solution, pending = _screen(problem, block, solution, pending, number, width=width)
         return solution, pending
@@ -76,12 +77,7 @@ def _score(
 ) -> tuple[Solution, Array]:
     """The solution so far, and the tables left for Newton."""
     y = block.counts
-    status = jnp.where(selected, RUNNING, SKIPPED)
-    if problem.needed is not None:
-        empty = (problem.needed[:, None] & (problem.strata.total(y.T) == 0)).any(0)
-        status = jnp.where(selected & empty, Status.EMPTY_STRATUM, status)
-    valid = ((y >= 0) & (y < jnp.inf)).all(1)
-    status = jnp.where(selected & ~valid, Status.INVALID_COUNTS, status).astype(jnp.int32)
+    status = jnp.where(selected, input_status(problem, y.T), SKIPPED).astype(jnp.int32)
     wanted = status == RUNNING
     state = _blank(y, status)
     suspect = jnp.zeros_like(wanted)
@@ -92,7 +88,7 @@ def _score(
         state = _attempt(problem, block, state, optima.SCORING, budget, width)
         if problem.geometry == "curved":
             near = optima.near_data(problem.tables(y.T), tables_last(state))
-            suspect = (state.status == Status.CONVERGED) & (~near | (block.start is not None))
+            suspect = (state.status == Status.CONVERGED) & (~near | _has_own_start(problem, block))
     return _solution(state, suspect), wanted & (state.status != Status.CONVERGED)
 
 
@@ -113,7 +109,9 @@ def _newton(
         best, pending, number = carry
         state = _blank(block.counts, jnp.where(pending, RUNNING, SKIPPED).astype(jnp.int32))
         state = _attempt(problem, block, state, number, budget, width)
-        best = choose(pending, _better(best, _solution(state, pending & curved), number, block), best)
+        best = choose(
+            pending, _better(best, _solution(state, pending & curved), number, block), best
+        )
         unsolved = best.status != Status.CONVERGED
         rugged = (best.rival < jnp.inf) & (best.rival > best.g2 * (1 + 1e-7))
         allowed = jnp.where(unsolved | rugged, optima.MOST_ATTEMPTS, optima.USUAL_ATTEMPTS)
@@ -138,9 +136,23 @@ def _screen(
         tables = problem.tables(block.counts, block.aim)
         return optima.lagrangian_is_concave(problem, tables, solution.m, solution.barrier)
 
-    tested = solution.suspect & ~unsolved & (phase == 0) & (block.start is None)
+    tested = solution.suspect & ~unsolved & (phase == 0) & (not _has_own_start(problem, block))
     suspect = solution.suspect & ~map_selected(concave, (block, solution), tested, width)
     return solution._replace(suspect=suspect), unsolved | suspect
+
+
+def input_status(problem: Problem, counts: Array) -> Array:
+    """``RUNNING`` for the tables of a chunk that can be fitted."""
+    status = RUNNING
+    if problem.needed is not None:
+        empty = (problem.needed[:, None] & (problem.strata.total(counts) == 0)).any(0)
+        status = jnp.where(empty, Status.EMPTY_STRATUM, status)
+    return jnp.where(((counts >= 0) & (counts < jnp.inf)).all(0), status, Status.INVALID_COUNTS)
+
+
+def _has_own_start(problem: Problem, block: Block) -> bool:
+    """A fit from a given start is always compared with fits from ours."""
+    return block.start is not None and problem.end is None
 
 
 def _attempt(
@@ -155,7 +167,9 @@ def _attempt(
         first = optima.first_state(problem, tables, block.start, number)
         state = jax.tree.map(lambda a, b: jnp.where(fresh, a, b), first, state)
         leave = jnp.where(only_chunk, 0, width // 3)
-        return take_limit(problem, tables, iterate(problem, tables, state, second_order, budget, leave))
+        return take_limit(
+            problem, tables, iterate(problem, tables, state, second_order, budget, leave)
+        )
 
     def one_pass(state: State) -> State:
         return update_selected(update, state, block, state.status == RUNNING, width)

@@ -22,7 +22,7 @@ def along_arc(problem: Problem, tables: Tables, m: Array, move: Array, exponenti
 
 
 def line_search(
-    problem: Problem, tables: Tables, m: Array, pseudo: Array, direction: Direction, whole: Array
+    problem: Problem, tables: Tables, m: Array, direction: Direction, whole: Array
 ) -> tuple[Array, Array]:
     """Backtrack on an augmented Lagrangian; give the new point and the share of the step taken.
 
@@ -34,11 +34,12 @@ def line_search(
     slope = -dot(pull, shift) - dot(direction.gradient, direction.step)
     penalty = jnp.maximum(1.0, 2 * slope / (abs(closing) + 1e-300))
     slope = jnp.minimum(slope - penalty * closing, 0.0)
+    targets = direction.gradient * frame.root + problem.mass(m)
     before = problem.values(m, tables)
 
     def attempt(length: Array, exponential: bool) -> tuple[Array, Array]:
         trial = along_arc(problem, tables, m, length * move, exponential)
-        gain = ((tables.counts + pseudo) * jnp.log(trial / m) - problem.mass(trial - m)).sum(0)
+        gain = (targets * jnp.log(trial / m) - problem.mass(trial - m)).sum(0)
         change = frame.whiten(problem.values(trial, tables) - before)
         merit = dot(change, penalty * (violation + change / 2) - pull) - gain
         return trial, jnp.where(jnp.isfinite(merit), merit, jnp.inf)

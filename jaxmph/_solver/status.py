@@ -3,6 +3,7 @@
 import enum
 
 RUNNING = -1
+SKIPPED = -2
 
 
 class Status(enum.IntEnum):

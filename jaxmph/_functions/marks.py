@@ -1,0 +1,52 @@
+"""Ready-made functions mark what they need, so it can be checked wherever they are called from."""
+
+import contextlib
+import contextvars
+import itertools
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from jax import Array
+from jax.ad_checkpoint import checkpoint_name
+
+PREFIX = "jaxmph:"
+calls = itertools.count()
+
+
+class Scene(NamedTuple):
+    """The table that a function is being traced for."""
+
+    labels: Any
+    stratified: bool
+    margins: Any
+
+
+class Mark(NamedTuple):
+    function: str
+    call: int
+    # A level is "ordered", "aligned" or "positive"; a result is "invariant" or "homogeneous" when
+    # strata are rescaled; and "total" is the sum of the argument.
+    need: str
+    axis: int | None = None
+    level: int | None = None
+
+    def put_on(self, value: Array) -> None:
+        checkpoint_name(value, PREFIX + json.dumps(self))
+
+    @classmethod
+    def read(cls, equation: Any) -> "Mark | None":
+        name = equation.params["name"] if equation.primitive.name == "name" else ""
+        return cls(*json.loads(name.removeprefix(PREFIX))) if name.startswith(PREFIX) else None
+
+
+scene = contextvars.ContextVar[Scene | None]("scene", default=None)
+
+
+@contextlib.contextmanager
+def tracing(value: Scene | None) -> Iterator[None]:
+    token = scene.set(value)
+    try:
+        yield
+    finally:
+        scene.reset(token)

@@ -1,0 +1,114 @@
+"""The test statistics that intervals invert, and the ends that need no search."""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from .._solver.barrier import smallest_count
+from .._solver.frame import frame_at
+from .._solver.linalg import dot
+from .._solver.problem import Function, Problem, Tables, per_table, with_jacobian
+from .point import Neighbourhood, Point
+from .statistics import pearson, power_divergence
+
+
+class EndAim(NamedTuple):
+    """What the solver needs, table by table, to find an end."""
+
+    side: Array  # -1 or 1
+    critical: Array
+    reference: Array  # the model's own fit
+
+
+@dataclasses.dataclass(frozen=True)
+class TestStatistic:
+    """Compares a table m, fitted with the statistic held at some value, with the model's fit."""
+
+    form: str  # "score", "difference" or "nested"
+    power: float = 1.0
+
+    def __call__(self, problem: Problem, tables: Tables, m: Array) -> Array:
+        y, reference = tables.counts, tables.aim.reference
+        if self.form == "score":
+            return rao(dataclasses.replace(problem, statistic=None, end=None), tables, m)
+        if self.form == "nested":
+            return power_divergence(reference, m, self.power, axis=0)
+        return power_divergence(y, m, self.power, axis=0) - power_divergence(
+            y, reference, self.power, axis=0
+        )
+
+
+def rao(problem: Problem, tables: Tables, m: Array) -> Array:
+    """The score statistic for a table m of the model: X², less its part off the model."""
+    if problem.rows == 0:
+        return pearson(tables.counts, m, axis=0)
+    weights = m + jnp.where(tables.counts > 0, 0.0, 1e-11 * smallest_count(tables))
+    frame = frame_at(problem, tables, m, weights, careful=True)
+    score = frame.tangent((tables.counts - m) / frame.root)
+    return dot(score, score)
+
+
+def test_at(problem: Problem, data: tuple[Point, Array], test: TestStatistic) -> Array:
+    """The test statistic at a fit, given the model's own fitted counts."""
+    point, reference = data
+    return test(
+        problem, problem.tables(point.counts, EndAim(reference, reference, reference)), point.m
+    )
+
+
+def value_at(problem: Problem, function: Function, point: Point) -> Array:
+    scale = problem.scale(problem.tables(point.counts))
+    return per_table(function)(point.m * scale)[0]
+
+
+def at_edge(
+    problem: Problem, poisson: Array, function: Function, point: Point, reverse: bool
+) -> Array:
+    """For a statistic with no variance: do fitted zeros stop it falling? Do they stop it rising?"""
+    near = Neighbourhood.of(problem, poisson, point)
+    scale, vanishing = problem.scale(near.tables), point.rate > 0
+    value, gradient = per_table(with_jacobian(function, reverse))(point.m * scale)
+    slopes = near.frame.tangent(gradient[0] * scale * near.frame.stretch) * near.frame.root
+    slopes = jnp.where(vanishing, slopes, 0.0)
+    largest = abs(slopes).max(0)
+    leading = abs(slopes) > 1e-6 * largest
+    # Cells with no effect one at a time may have one together, so fill those in and look.
+    filler = (
+        0.1 * smallest_count(near.tables) * (1.2 + jnp.sin(jnp.arange(len(slopes)) ** 2.0))[:, None]
+    )
+    filled = problem.rescale(jnp.where(vanishing & ~leading, filler, point.m), near.tables)
+    change = per_table(function)(filled * scale)[0] - value[0]
+    margin = 1e3 * largest + 1e-14 * abs(value[0])
+    return jnp.stack(
+        [
+            (largest > 0) & ~(leading & (side * slopes > 0)).any(0) & (side * change < margin)
+            for side in (-1, 1)
+        ]
+    )
+
+
+def compare_nested(
+    smaller: Problem, larger: Problem, points: tuple[Point, Point], df: int
+) -> tuple[Array, Array, Array]:
+    """The score and Wald statistics, and how far the smaller model's fit is from the larger model."""
+    inner, outer = points
+    tables = larger.tables(inner.counts)
+    none = jnp.zeros(larger.cells, bool)
+    frame = Neighbourhood.of(larger, none, inner).frame
+    outside = jnp.linalg.norm(frame.whiten(frame.values), axis=0) / jnp.sqrt(tables.size)
+
+    frame, own = (Neighbourhood.of(problem, none, outer).frame for problem in (larger, smaller))
+    if smaller.link is None:
+        rows = smaller.linearise(outer.m, tables)[1] * frame.stretch
+        values = jnp.concatenate([frame.values, own.values])
+        distance = frame.with_rows(rows, df, careful=True).whiten(values)[-df:]
+    else:  # nested links have nested normals, so the nearest table is one of the larger model's
+        distance = own.whiten(own.values)
+    finite = jnp.isfinite(smaller.values(jnp.where(outer.rate > 0, 0.0, outer.m), tables).sum(0))
+    return (
+        rao(larger, tables, inner.m),
+        jnp.where(finite, dot(distance, distance), jnp.nan),
+        outside,
+    )

@@ -1,0 +1,95 @@
+"""Draw tables under a plan: with NumPy on a CPU, where it is faster, and with JAX on a device."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.scipy.special import gammaincc
+
+from .._solver.compiled import array_module, compiled
+
+
+class Population(NamedTuple):
+    """Expected counts, arranged with a row for each stratum."""
+
+    p: Any  # (strata, cells in the largest); the likeliest cell is last, and takes any rounding
+    totals: Any
+    fixed: Any
+    places: Any  # of each variable in the flattened rows
+
+    @classmethod
+    def of(cls, m: Any, stratum: np.ndarray, fixed: np.ndarray) -> "Population":
+        xp, sizes = array_module(m), np.bincount(stratum)
+        slots = np.arange(len(stratum)) - np.searchsorted(stratum, stratum)
+        source = np.full((len(sizes), sizes.max()), -1)
+        source[stratum, slots] = np.arange(len(stratum))
+        rows = xp.where(source < 0, 0.0, m[source])
+        order, totals = xp.argsort(rows, 1), rows.sum(1)
+        p = xp.take_along_axis(rows, order, 1) / xp.where(totals > 0, totals, 1.0)[:, None]
+        places = stratum * sizes.max() + xp.argsort(order, 1)[stratum, slots]
+        return cls(p, xp.where(fixed, xp.round(totals), totals), fixed, places)
+
+
+def _waiting_steps(mean: Any, gamma: Any, xp: Any) -> tuple[Any, Any]:
+    """Count off most of a Poisson process's events by the time they take, which is gamma.
+
+    Gives their number and the mean that is left. Overshooting has a chance under 1e-25.
+    """
+    events = xp.floor(xp.maximum(mean - 12 * xp.sqrt(mean) - 30, 0.0))
+    return events, xp.maximum(mean - xp.where(events > 0, gamma(xp.maximum(events, 1.0)), 0.0), 0.0)
+
+
+def draw_on_host(population: Population, seed: list[int], count: int) -> np.ndarray:
+    """(count, variables) of integers."""
+    rng = np.random.default_rng(seed)
+    p, totals, fixed, places = population
+    sizes = np.broadcast_to(totals.astype(np.int64), (count, len(totals)))
+    if not fixed.all():
+        events, mean = 0, np.broadcast_to(totals, sizes.shape)
+        if totals.max() > 1e7:  # NumPy's acceptance test loses digits at huge means
+            events, mean = _waiting_steps(mean, rng.standard_gamma, np)
+        sizes = np.where(fixed, sizes, (events + rng.poisson(mean)).astype(np.int64))
+    return rng.multinomial(sizes, p).reshape(count, p.size).take(places, 1)
+
+
+@compiled("count")
+def draw_on_device(population: Population, seed: Array, count: int) -> Array:
+    """(count, variables) of whole floats."""
+    p, totals, fixed, places = population
+    key = jax.random.wrap_key_data(seed[:2], impl="threefry2x32")
+    for word in seed[2:]:
+        key = jax.random.fold_in(key, word)
+    first, second = jax.random.split(key)
+    sizes = jnp.broadcast_to(totals, (count, len(totals)))
+    sizes = lax.cond(
+        fixed.all(), lambda: sizes, lambda: jnp.where(fixed, sizes, _poisson(first, sizes))
+    )
+    # The share of what is left, from the least likely cell up, so that the last takes the rest.
+    left = lax.cumsum(p, 1, reverse=True)
+    shares = jnp.where(left > 0, p / jnp.where(left > 0, left, 1.0), 1.0).T
+
+    def next_cell(remaining: Array, cell: tuple[Array, Array]) -> tuple[Array, Array]:
+        drawn = jax.random.binomial(cell[0], remaining, jnp.broadcast_to(cell[1], remaining.shape))
+        return remaining - drawn, drawn
+
+    counts = lax.scan(next_cell, sizes, (jax.random.split(second, len(shares)), shares))[1]
+    return counts.transpose(1, 2, 0).reshape(count, p.size)[:, places]
+
+
+def _poisson(key: Array, mean: Array) -> Array:
+    """``jax.random.poisson`` works in float32, and goes wrong above a mean of about 1e5."""
+
+    def reduce(state: tuple[Array, Array], key: Array) -> tuple[tuple[Array, Array], None]:
+        events, mean = _waiting_steps(state[1], lambda shape: jax.random.gamma(key, shape), jnp)
+        return (state[0] + events, mean), None
+
+    keys = jax.random.split(key, 7)
+    (events, mean), _ = lax.scan(reduce, (jnp.zeros_like(mean), mean), keys[1:])
+    uniform = jax.random.uniform(keys[0], mean.shape)
+
+    def bisect(below: Array, width: Array) -> tuple[Array, None]:  # inverts the distribution
+        return jnp.where(gammaincc(below + width, mean) < uniform, below + width, below), None
+
+    return events + lax.scan(bisect, jnp.zeros_like(mean), 2.0 ** np.arange(10, -1, -1))[0]

@@ -1,0 +1,179 @@
+"""Label the components of a link, and build X from a formula over those labels."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._errors import InputError
+from .._functions.probes import Probes
+from .._functions.survey import owners
+from .checks import capture_checked
+from .design import Names, read_design
+from .functions import OfCells
+from .layout import Layout
+
+# A factor over the components of a link: its levels, and each component's level number or -1.
+Factor = tuple[list, np.ndarray]
+
+
+@dataclasses.dataclass(frozen=True)
+class Blocks:
+    """The block-diagonal X of stacked links: each link with its own X and covariates."""
+
+    parts: tuple[tuple[Callable, Any, Mapping | None], ...]
+
+    def __call__(self, *_: Any) -> Any:
+        raise TypeError("design_matrix builds it part by part")
+
+
+def _block_matrix(
+    blocks: Blocks, placed: OfCells, layout: Layout, probes: Probes
+) -> tuple[Any, Names]:
+    from scipy.linalg import block_diag
+
+    found = []
+    for link, X, covariates in blocks.parts:
+        part = OfCells(placed.place, (capture_checked(link, "link", layout, probes),))
+        found.append(design_matrix(X, link, covariates, part, layout, probes))
+
+    def numbered(each: Callable[[Names], list[str]]) -> list[str]:
+        return [
+            f"{number}: {name}"
+            for number, (_, names) in enumerate(found, 1)
+            for name in each(names)
+        ]
+
+    names = Names(lambda: numbered(lambda n: n.components()), numbered(lambda n: n.coefficients))
+    return block_diag(*(X for X, _ in found)), names
+
+
+def design_matrix(
+    X: Any, link: Any, covariates: Mapping | None, placed: OfCells, layout: Layout, probes: Probes
+) -> tuple[Any, Names]:
+    """``X`` is a matrix, a formula, or a function from the table's labels to named columns."""
+    if isinstance(X, Blocks):
+        return _block_matrix(X, placed, layout, probes)
+    factors = functools.cache(lambda: _factors(link, placed, layout, probes))
+    size, coefficients = placed.programs[0].size, None
+    if isinstance(X, str):
+        columns = _from_formula(
+            X, factors()[0], _by_component(covariates, factors()[1], layout), size
+        )
+    else:
+        columns = X(layout.labels) if callable(X) else X
+    if isinstance(columns, Mapping):
+        coefficients = list(columns)
+        columns = read_design(np.column_stack([np.ravel(column) for column in columns.values()]))
+
+    if len(columns) != size:
+        raise InputError(f"X has {len(columns)} rows, but the link has {size} components")
+
+    def components() -> list[str]:
+        named = layout.labels.names or hasattr(link, "factors")
+        known = factors()[0].items() if named else ()
+        names = [
+            ", ".join(
+                f"{name}={levels[codes[i]]}" for name, (levels, codes) in known if codes[i] >= 0
+            )
+            for i in range(size)
+        ]
+        return (
+            names
+            if len(set(names)) == size and all(names)
+            else [f"L[{i}] {name}".strip() for i, name in enumerate(names)]
+        )
+
+    return columns, Names(
+        components, coefficients or [f"beta[{j}]" for j in range(columns.shape[1])]
+    )
+
+
+def _factors(
+    link: Any, placed: OfCells, layout: Layout, probes: Probes
+) -> tuple[dict[str, Factor], np.ndarray]:
+    """The factors, and the stratum of each component.
+
+    A component that involves only one level of an axis has that level. A ready-made link adds
+    factors of its own, such as the cut of a cumulative logit.
+    """
+    labels, shape = layout.labels, placed.programs[0].shape
+    with np.errstate(all="ignore"):
+        real = layout.indices()[:, 0] >= 0
+        stratum, *levels = owners(
+            placed, probes.points[0], [layout.stratum, *layout.indices().T], real
+        )
+    if shape == labels.shape:  # one component for each cell, structural zeros included
+        levels = [
+            np.where(codes < 0, own.ravel(), codes)
+            for codes, own in zip(levels, np.indices(shape), strict=True)
+        ]
+    factors = {
+        labels.name(axis): (list(labels.levels_of(axis)), codes)
+        for axis, codes in enumerate(levels)
+        if (codes >= 0).any()
+    }
+    for name, values in (link.factors(labels) if hasattr(link, "factors") else {}).items():
+        found = [value for value in dict.fromkeys(values) if value is not None]
+        factors[name] = (
+            found,
+            np.array([-1 if value is None else found.index(value) for value in values]),
+        )
+    if not hasattr(link, "factors") and shape:  # a last axis that the table's levels do not explain
+        last = np.indices(shape)[-1].ravel()
+        if shape[-1] > 1 and not any(np.array_equal(last, codes) for _, codes in factors.values()):
+            factors["component"] = list(range(shape[-1])), last
+    return factors, stratum
+
+
+def _by_component(
+    covariates: Mapping | None, stratum: np.ndarray, layout: Layout
+) -> dict[str, np.ndarray]:
+    for name, values in (covariates or {}).items():
+        if len(values) != len(layout.fixed):
+            raise InputError(
+                f"covariate {name!r} has {len(values)} values, but the plan has {len(layout.fixed)} strata"
+            )
+        if (stratum < 0).any():
+            raise InputError(
+                f"covariates belong to strata, but component {stratum.argmin()} of the link involves several"
+            )
+    return {name: values[stratum] for name, values in (covariates or {}).items()}
+
+
+def _from_formula(
+    formula: str, factors: dict[str, Factor], covariates: dict, size: int
+) -> dict[str, np.ndarray]:
+    import formulaic
+    import pandas as pd
+
+    data = pd.DataFrame(covariates, index=range(size))
+    for name, (levels, codes) in factors.items():
+        if name not in data:
+            data[name] = pd.Categorical.from_codes(codes, levels).remove_unused_categories()
+
+    def score(factor: Any) -> np.ndarray:
+        """A factor's own numbers, or else 1, 2, ... in the order of its levels."""
+        levels = pd.Index(factors[factor.name][0])
+        return (
+            np.asarray(factor, float)
+            if levels.dtype.kind in "iuf"
+            else levels.get_indexer(factor) + 1.0
+        )
+
+    context: dict[str, Callable] = {"score": score}
+    try:
+        parsed = formulaic.Formula(formula)
+        if hasattr(parsed, "lhs"):
+            raise InputError(f"the formula {formula!r} must have nothing before its ~")
+        matrix = parsed.get_model_matrix(data, context=context, na_action="raise")
+    except InputError:
+        raise
+    except Exception as error:
+        reason = str(error).partition("\n")[0]
+        raise InputError(
+            f"cannot use the formula {formula!r}: {reason} It may name: {', '.join(data.columns)}"
+        ) from error
+    return {str(name): np.asarray(matrix[name], float) for name in matrix.columns}  # type: ignore

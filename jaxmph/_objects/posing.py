@@ -1,0 +1,283 @@
+"""Trace and check what a Model was given, and pose it as a problem for the solver."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._functions import probes as probing
+from .._functions.homogeneity import Scaling
+from .._functions.probes import Probes
+from .._functions.program import Program
+from .._functions.snapshot import Memo
+from .._functions.survey import Form, geometry, geometry_of, owners, survey
+from .._solver.compiled import is_traced, on_device
+from .._solver.problem import GroupedLink, Problem
+from .checks import RESCALED, Check, capture_checked, homogeneity_checks
+from .design import Design, complement, decompose
+from .formulas import design_matrix
+from .functions import Coefficients, Constraints, OfCells
+from .labels import Labels
+from .layout import Layout, Space, Subset
+from .plan import Plan
+from .pricing import covering_cells
+from .setup import Scale, Setup, Statistic, require_jacobian_room
+
+ROLES = ("h", "link", "inequality")
+LISTED_CELLS = 4096  # with margins=, a larger table is never formed
+
+
+class Specification(NamedTuple):
+    """What a Model was given."""
+
+    h: Callable | None = None
+    link: Callable | None = None
+    X: Any = None
+    covariates: Any = None
+    inequality: Callable | None = None
+    plan: Plan = Plan()
+    scale: Scale = None
+    structural_zeros: np.ndarray | None = None
+    margins: Any = None
+
+
+_setups = Memo[Setup](size=32)
+
+
+def set_up(given: Specification, labels: Labels, counts: Any = None) -> Setup:
+    """``counts`` matter only to functions that are not finite away from the data."""
+
+    def make() -> Setup:
+        with np.errstate(all="ignore"):
+            return _Posing(given, labels, counts).setup()
+
+    return _setups.get((*given, labels), make)
+
+
+class _Posing:
+    def __init__(self, given: Specification, labels: Labels, counts: Any) -> None:
+        space = Space.of(
+            labels, given.plan._stratify(labels), given.structural_zeros, given.margins
+        )
+        listed = not space.by_margins or labels.cells <= LISTED_CELLS or is_traced(counts)
+        self.given = given
+        self.layout = layout = (
+            Layout.of(space) if listed else Subset.holding(space, covering_cells(space))[0]
+        )
+        held = layout.fixed[layout.stratum] | (given.scale != "m")
+        self.probes = probing.make_probes(layout.stratum, held, given.scale == "p")
+        self.programs: dict[str, Program] = {
+            role: capture_checked(function, role, layout, self.probes)
+            for role in ROLES
+            if (function := getattr(given, role)) is not None
+        }
+        self.sizes = [self.programs[role].size if role in self.programs else 0 for role in ROLES]
+        require_jacobian_room(self.sizes[0] + self.sizes[2], layout.size)
+        self.functions = OfCells(layout.placement(), tuple(self.programs.values()))
+        self.reverse = all(program.reversible for program in self.programs.values())
+        self.smooth = all(program.in_one_piece for program in self.programs.values())
+        self.probed = bool(self.programs) and not is_traced((self.programs, given.X))
+        if self.probed and listed and isinstance(counts, np.ndarray) and len(counts):
+            self._probe_near(counts)
+
+    def setup(self) -> Setup:
+        given, layout, slacks = self.given, self.layout, self.sizes[2]
+        link, beta, design = self._link()
+        family = self._family(design) if self.probed else "MPH"
+        grouped = self._grouped(link, design) if link and design and self.probed else None
+        constraints, rows, form = grouped[1:] if grouped else self._dense(design)
+        held = self.probes.held
+        needed = None if not rows else held if form.needed is None else form.needed
+        anchor = self.probes.points[0] if form.anchor is None else form.anchor
+        problem = Problem(
+            constraints=constraints,
+            strata=layout.strata(),
+            held=None if held.all() and not slacks else np.pad(held, (0, slacks)),
+            needed=None if needed is None else np.pad(needed, (0, slacks)),
+            anchor=np.pad(anchor, (0, slacks)),
+            rows=rows,
+            slacks=slacks,
+            on_probabilities=given.scale == "p",
+            rank=form.df + slacks if form.df is not None and form.df + slacks < rows else None,
+            geometry=form.geometry,
+            logarithmic=form.logarithmic,
+            reverse=self.reverse,
+            link=grouped[0] if grouped else None,
+        )
+        problem = on_device(problem)
+        return Setup(
+            layout,
+            given.scale,
+            problem,
+            constraints,
+            form.df,
+            family,
+            self.probes,
+            link,
+            beta,
+            design,
+        )
+
+    def _values(self, points: np.ndarray) -> np.ndarray:
+        return probing.values(self.functions, points)
+
+    def _by_role(self, values: np.ndarray) -> list[np.ndarray]:
+        return np.split(values, np.cumsum(self.sizes[:2]), axis=-1)
+
+    def _probe_near(self, counts: np.ndarray) -> None:
+        """Move the probes to the data if the functions are not finite at any of the usual ones."""
+        if not np.isfinite(self._values(self.probes.points)).all(1).any():
+            centre = self.layout.gather(counts).mean(0)
+            centre += 1e-3 * centre.mean() + (not centre.any())
+            self.probes = probing.make_probes(
+                self.layout.stratum, self.probes.held, self.given.scale == "p", centre
+            )
+
+    def _link(self) -> tuple[Statistic | None, Statistic | None, Design | None]:
+        kept = self._leave_out_impossible()
+        if (program := self.programs.get("link")) is None:
+            return None, None, None
+        placed = OfCells(self.functions.place, (program,))
+        X, names = design_matrix(
+            self.given.X, self.given.link, self.given.covariates, placed, self.layout, self.probes
+        )
+        if kept is not None:
+            X, placed, names = X[kept], replace(placed, kept=kept), names.keeping(kept)
+        design = decompose(X, names)
+        coefficients = Coefficients(placed, design.inverse)
+        link, beta = (
+            Statistic(
+                function, (size,), program.reversible, geometry_of(function, [program], self.probes)
+            )
+            for function, size in zip((placed, coefficients), X.shape, strict=True)
+        )
+        return link, beta, design
+
+    def _leave_out_impossible(self) -> np.ndarray | None:
+        """Drop the link components that structural zeros make infinite; give those kept."""
+        if not self.probed or self.given.structural_zeros is None:
+            return None
+        nearly = self._values(self.probes.points)
+        nearer = probing.values(
+            replace(self.functions, place=self.layout.placement(1e-120)), self.probes.points
+        )
+        finite = ~(abs(nearer - nearly) > 1e-6 * abs(nearly) + 1e-30).any(0)
+        flags = dict(zip(ROLES, self._by_role(finite), strict=True))
+        for role in self.programs.keys() - {"link"}:
+            Check(role, flags[role], "is infinite because of a structural zero").require(
+                self.programs[role], "leave it out"
+            )
+        if finite.all():
+            return None
+        self.functions = replace(self.functions, kept=np.flatnonzero(finite))
+        self.sizes[1] = int(flags["link"].sum())
+        return np.flatnonzero(flags["link"])
+
+    def _family(self, design: Design | None) -> str:
+        """Whether the model is MPH or HLP. With no scale given, it must be."""
+        family = "MPH" if design is None else "HLP"
+        if self.given.scale == "p":
+            return family
+        *values, factors = Scaling.of(self._values, self.probes)
+        h, link, inequality = (
+            Scaling(*part, factors) for part in zip(*map(self._by_role, values), strict=True)
+        )
+        checks = homogeneity_checks(h, link, inequality, design and design.span)
+        if self.given.scale is None:
+            per_cell = (self.layout.space.possible_cells, self.layout.labels.cells)
+            if design is not None and self.programs["link"].size not in per_cell:
+                checks.append(Check("link", link.of_order_zero(), RESCALED))
+            for check in checks:
+                if check.role in self.programs:
+                    check.require(self.programs[check.role])
+        if all(check.passed.all() for check in checks):
+            return family
+        if design is not None and all(check.passed.all() for check in checks[:2]):
+            residuals = Scaling(*(design.residuals(x) for x in link[:3]), factors)
+            return "MPH" if residuals.homogeneous().all() else "neither"
+        return "neither"
+
+    def _dense(self, design: Design | None) -> tuple[Constraints, int, Form]:
+        """The general case: a row of the Jacobian for each constraint."""
+        if design is not None and self.probed:
+            require_jacobian_room(
+                self.sizes[1] - design.span.shape[1], max(self.layout.size, self.sizes[1])
+            )
+        basis = None if design is None else complement(design)
+        constraints = Constraints(self.functions, basis, self.sizes[0])
+        equalities = self.sizes[0] + (0 if basis is None else len(basis))
+        rows = equalities + self.sizes[2]
+        if not (self.probed and rows):
+            return constraints, rows, Form(df=None if rows else 0)
+
+        def evaluate(points: np.ndarray) -> np.ndarray:
+            h, link, inequality = self._by_role(self._values(points))
+            return np.hstack([h, link if basis is None else link @ basis.T, inequality])
+
+        def linearise(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            return probing.linearised(constraints, x, self.reverse)
+
+        form = survey(evaluate, linearise, equalities, self.probes, self.smooth)
+        return replace(constraints, real=form.real), rows, form
+
+    def _grouped(
+        self, link: Statistic, design: Design
+    ) -> tuple[GroupedLink, Constraints, int, Form] | None:
+        """The faster route for a long link whose components each belong to one cell or stratum."""
+        layout, probes, (components, rank) = self.layout, self.probes, design.span.shape
+        df = components - rank
+        if len(self.programs) > 1 or df <= max(rank, 12) or not layout.complete:
+            return None
+        shape, logarithmic = geometry(
+            lambda x: design.residuals(self._values(x)), probes, self.smooth
+        )
+        cell, stratum = owners(
+            link.function, probes.points[0], [np.arange(layout.size), layout.stratum]
+        )
+        keeps_totals = shape == "loglinear" or not probes.held.any()
+        if keeps_totals and np.array_equal(np.sort(cell), np.arange(layout.size)):
+            groups, order = layout.size, np.argsort(cell)
+        elif _independent_within_strata(link, stratum, layout, probes):
+            groups, order = len(layout.fixed), np.argsort(stratum, kind="stable")
+        else:
+            return None
+        kept = order if self.functions.kept is None else self.functions.kept[order]
+        in_order = np.array_equal(kept, np.arange(self.programs["link"].size))
+        constraints = Constraints(
+            replace(self.functions, kept=None if in_order else kept),
+            None,
+            0,
+            order=np.argsort(order),
+        )
+        return (
+            GroupedLink(design.span[order], groups),
+            constraints,
+            df,
+            Form(df, shape, logarithmic),
+        )
+
+
+def _independent_within_strata(
+    link: Statistic, owner: np.ndarray, layout: Layout, probes: Probes
+) -> bool:
+    """Has each stratum the same number of components to itself, with none redundant?"""
+    strata, x = len(layout.fixed), probes.points[0]
+    size = layout.size // strata
+    if (
+        strata == 1
+        or layout.strata().index is not None
+        or owner.min() < 0
+        or size * layout.size > 2**24
+    ):
+        return False
+    if np.ptp(np.bincount(owner, minlength=strata)):
+        return False
+    directions = np.tile(np.eye(size), strata) * x
+    directions -= probes.held * x * probes.totals(directions) / probes.totals(x)
+    blocks = probing.slopes(link.function, x, directions)[:, np.argsort(owner, kind="stable")]
+    blocks = blocks.T.reshape(strata, -1, size)
+    blocks = blocks / np.linalg.norm(blocks, axis=2, keepdims=True)
+    return bool(
+        np.isfinite(blocks).all() and (np.linalg.matrix_rank(blocks, 1e-9) == blocks.shape[1]).all()
+    )

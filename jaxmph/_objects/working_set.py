@@ -1,0 +1,185 @@
+"""Solve a large sparse table on a few of its cells, adding those that the maximum needs.
+
+An empty cell stays at zero unless its multiplier is negative. So once no cell outside the working
+set has a negative multiplier, the answer on the set is the answer on the whole table.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._errors import FitError, InputError
+from .._functions import probes
+from .._inference.point import Neighbourhood, Point
+from .._solver.problem import Problem, per_table
+from .._solver.schedule import Block, Solution
+from .._solver.status import Status
+from . import pricing
+from .functions import Affine, Constraints, Shifted
+from .kernels import point_of, run_kernel, run_solver
+from .layout import Subset
+from .setup import Setup, require_jacobian_room
+from .table import Table
+
+T = TypeVar("T")
+SMALLEST = 1000  # cells; a smaller table is solved whole
+MOST_ROUNDS = 200
+TOLERANCE = 1e-7  # on a multiplier, which is 1 for a cell that the constraints ignore
+
+
+def pays(setup: Setup, observed: Callable[[], float]) -> bool:
+    """Should a table with ``observed()`` non-empty cells go this way?"""
+    problem, cells = setup.problem, setup.layout.space.possible_cells
+    if not setup.layout.complete:
+        return True
+    eligible = cells > SMALLEST and problem.link is None and not problem.logarithmic
+    return eligible and not setup.traced and observed() < cells / 4
+
+
+def on_working_set(setups: Sequence[Setup], table: Table, job: Callable[..., T]) -> T:
+    """``job(*setups, y, batch)`` on ever more cells, until nothing that it solves wants another."""
+    space, observed = setups[0].layout.space, table._indices
+    if space.impossible is not None and (stray := space.impossible[tuple(observed.T)]).any():
+        raise InputError(
+            f"cell {space.labels.cell(observed[stray][0])} is a structural zero, but has a count"
+        )
+    rng, rows = np.random.default_rng(0), max(setup.problem.rows for setup in setups)
+    step, kept, ties_left = 64 + 2 * rows, observed, 2
+    size = 0
+    for _ in range(MOST_ROUNDS):
+        if len(kept) + step // 2 > size:  # few sizes, so that few are compiled
+            size = int(2 ** (math.ceil(2 * math.log2(len(kept) + 2 * step)) / 2))
+        require_jacobian_room(rows, size)
+        cells = pricing.distinct(
+            np.concatenate([kept, pricing.random_cells(space, 4 * size, rng)])
+        )[:size]
+        layouts = [Subset.holding(setup.layout.space, cells) for setup in setups]
+        y = np.zeros((1, layouts[0][0].size))
+        y[0, layouts[0][1][: len(observed)]] = table._counts
+        markets = [_Market(layout, step, rng) for layout, _ in layouts]
+        result = job(
+            *(m.restrict(setup) for m, setup in zip(markets, setups, strict=True)), y, False
+        )
+        wanted = [cells for market in markets for cells in market.wanted if len(cells)]
+        if not wanted and ties_left:  # the fit must have the largest support that a maximum can
+            wanted = [cells for market in markets for cells in market.ties if len(cells)]
+            ties_left -= 1
+        if not wanted:
+            return result
+        used = [market.layout.cells[market.used & market.layout.is_cell] for market in markets]
+        kept = pricing.distinct(np.concatenate([kept, *used, *wanted]))
+    raise FitError(f"the search for empty cells that need mass did not end in {MOST_ROUNDS} rounds")
+
+
+class _Market:
+    """Watches what is solved on one working set, and notes the outside cells that would help."""
+
+    def __init__(self, layout: Subset, step: int, rng: np.random.Generator) -> None:
+        self.layout, self.step, self.rng = layout, step, rng
+        self.wanted: list[np.ndarray] = []
+        self.ties: list[np.ndarray] = []
+        self.used = np.zeros(layout.size, bool)
+        self.members = layout.cells[layout.is_cell]
+
+    def restrict(self, setup: Setup) -> Setup:
+        restricted = setup.on_cells(self.layout)
+        problem, true = restricted.problem, restricted.constraints
+
+        def watch(problem: Problem, block: Block, solution: Solution) -> bool:
+            if problem.statistic is None and solution.status[0] in (
+                Status.INFEASIBLE,
+                Status.ITERATION_LIMIT,
+            ):
+                self._seek_feasibility(problem, true, block)
+            solved = np.flatnonzero(solution.status == Status.CONVERGED)
+            points = point_of(block.counts, solution)
+            return all(
+                [
+                    self._price(problem, true, jax.tree.map(lambda x, i=i: x[[i]], points))
+                    for i in solved
+                ]
+            )
+
+        if problem.geometry == "linear" and problem.rows:  # so the table is built just once
+            x = restricted.probes.points[0]
+            values, jacobian = probes.linearised(true, x, problem.reverse)
+            problem = dataclasses.replace(
+                problem, constraints=Affine(jacobian, values - jacobian @ x)
+            )
+        return dataclasses.replace(restricted, problem=problem, watch=watch)
+
+    def _price(self, problem: Problem, constraints: Any, point: Point) -> bool:
+        """Note the best outside cells for one solution; tell if the search was exact."""
+        layout, space = self.layout, self.layout.space
+        problem = dataclasses.replace(problem, end=None)
+        shared = problem, constraints
+        gains, costs = run_kernel(_gains, shared, point, np.ones(1, bool), False)
+        firsts = np.searchsorted(layout.stratum, range(len(layout.fixed)))
+        scale, threshold = (np.broadcast_to(x[0], point.m.shape[1])[firsts] for x in costs)
+        terms = []
+        for axes, gain in zip(space.pieces, gains, strict=True):
+            strata = space.strata_in(axes) if len(scale) > 1 else 0
+            terms.append((axes, gain * scale[strata] - threshold[strata] / len(gains)))
+        if space.impossible is not None:
+            terms = [(terms[0][0], np.where(space.impossible, -np.inf, terms[0][1]))]
+        if len(terms) == 1 and len(terms[0][0]) == len(space.labels.shape):
+            terms[0][1][0][tuple(self.members[:, list(terms[0][0])].T)] = -np.inf
+        cells, exact = pricing.best_cells(
+            space.labels.shape, terms, self.step, self.members, self.rng
+        )
+        cells = pricing.distinct(np.concatenate([self.members, cells]))[len(self.members) :]
+        gain = pricing.total(terms, cells)
+        if (gain > TOLERANCE).any():  # near misses come too, as they are often needed next
+            self.wanted.append(cells[gain > -0.3])
+        self.ties.append(cells[gain > -TOLERANCE])
+        self.used |= point.rate[0, : layout.size] == 0
+        return exact
+
+    def _seek_feasibility(self, problem: Problem, constraints: Any, block: Block) -> None:
+        """Move the constraints from the data towards the model, and price where they still hold."""
+        y = block.counts[0, : self.layout.size]
+        x = y + 1e-3 * y.sum() / len(y)
+        x = x / self.layout.totals(x) if problem.on_probabilities else x
+        gap = probes.values(constraints, np.tile(x, (probes.COUNT, 1)))[0]
+        solved, unsolved, last = 1.0, 0.0, None
+        for _ in range(8):
+            share = (solved + unsolved) / 2
+            nearer = dataclasses.replace(
+                problem, constraints=Shifted(problem.constraints, share * gap)
+            )
+            solution = run_solver(nearer, block, False, budget=100, restart=False)
+            if solution.status[0] == Status.CONVERGED:
+                solved, last = share, (nearer, constraints, point_of(block.counts, solution))
+            else:
+                unsolved = share
+        if last:
+            self._price(*last)
+
+
+def _gains(problem: Problem, constraints: Constraints, point: Point) -> tuple:
+    """The gradient of λ'h in each piece; each stratum's scale, and what a gain must exceed."""
+    near = Neighbourhood.of(
+        problem, jnp.zeros(len(point.m), bool), point._replace(aim=0 * point.barrier)
+    )
+    tables, scale = near.tables, problem.scale(near.tables) + 0 * point.m
+    multipliers = near.frame.multipliers(near.gradient)
+
+    def gains(x: Array, multipliers: Array) -> tuple[Array, ...]:
+        def lagrangian(pieces: tuple[Array, ...]) -> Array:
+            return multipliers @ jnp.concatenate(
+                [f(pieces) for f in (constraints, problem.statistic) if f is not None]
+            )
+
+        return (jax.grad if problem.reverse else jax.jacfwd)(lagrangian)(
+            constraints.functions.place.parts(x[: problem.cells])
+        )
+
+    force = scale * per_table(problem.force)(point.m * scale, multipliers)
+    threshold = 1 + problem.where_held(problem.strata.total(point.m * force) / tables.totals, 0.0)
+    return per_table(gains)(point.m * scale, multipliers), (scale, threshold)

@@ -1,0 +1,119 @@
+"""Maximum likelihood for p = f(θ): search from many starts with Adam, then polish by Newton."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .barrier import FINAL_BARRIER, deviance, smallest_count
+from .problem import Problem, per_table
+from .schedule import Solution, input_status
+from .status import RUNNING, Status
+
+SEARCH_STEPS = 150
+POLISHED = 4  # of the starts
+
+
+class _Polish(NamedTuple):
+    theta: Array
+    loss: Array
+    damping: Array
+    error: Array
+    iterations: Array
+
+
+def solve_parametric(
+    problem: Problem, starts: Array, counts: Array, budget: int
+) -> tuple[Solution, Array]:
+    """The solution and θ for a chunk of tables; ``starts`` is (starts, parameters)."""
+    family = problem.family
+    assert family is not None
+    tables = problem.tables(counts)
+
+    def fit(y: Array, totals: Array) -> tuple[_Polish, Array]:
+        def loss(theta: Array) -> Array:
+            p = family(theta)
+            found = deviance(y, p * totals) / (2 * totals.max())
+            return jnp.where((p >= 0).all() & ~jnp.isnan(found), found, jnp.inf)
+
+        thetas, losses = jax.vmap(lambda theta: _search(loss, theta))(starts)
+        polished = jax.vmap(lambda theta: _polish(loss, theta, budget))(
+            thetas[jnp.argsort(losses)[:POLISHED]]
+        )
+        # A lower maximum is no answer while a higher point is still unsettled.
+        settled = polished.error < 1e-10
+        best = jnp.argmin(polished.loss - 1e-11 * settled)
+        others = settled & (polished.loss > polished.loss[best] + 1e-9)
+        rival = 2 * totals.max() * jnp.where(others, polished.loss, jnp.inf).min()
+        return jax.tree.map(lambda x: x[best], polished), rival
+
+    best, rival = per_table(fit)(
+        counts, jnp.broadcast_to(tables.totals, counts.shape) * (problem.strata.total(counts) > 0)
+    )
+    m, unit = per_table(family)(best.theta) * tables.totals, smallest_count(tables)
+    barrier = FINAL_BARRIER * unit
+    vanishing = (counts == 0) & (m < 1e-9 * tables.size)
+    status = jnp.where(best.error < 1e-10, Status.CONVERGED, Status.ITERATION_LIMIT)
+    status = jnp.where(best.loss < jnp.inf, status, Status.NOT_FINITE)
+    given = input_status(problem, counts)
+    status = jnp.where(given == RUNNING, status, given).astype(jnp.int32)
+    blank = jnp.where(status == Status.CONVERGED, 0.0, jnp.nan)
+    g2 = (
+        deviance(counts, jnp.where(vanishing | (problem.strata.total(counts) == 0), 0.0, m)) + blank
+    )
+    m = jnp.where(vanishing, jnp.maximum(m, 1e-100), m)
+    solution = Solution(
+        m, 1.0 * vanishing, barrier, g2, rival, best.error, best.iterations, status, status < 0
+    )
+    return solution, best.theta + blank
+
+
+def _search(loss, theta: Array) -> tuple[Array, Array]:  # noqa: ANN001
+    """Adam, with shorter steps whenever one leaves the set where f gives probabilities."""
+    import optax
+
+    adam = optax.adam(optax.cosine_decay_schedule(0.3, SEARCH_STEPS, 0.03), b1=0.8, b2=0.9)
+
+    def step(carry: tuple, _: None) -> tuple[tuple, None]:
+        trial, theta, value, state, length = carry
+        found, gradient = jax.value_and_grad(loss)(trial)
+        valid = jnp.isfinite(found + gradient.sum())
+        theta, value = jnp.where(valid, trial, theta), jnp.where(valid, found, value)
+        update, state = adam.update(jnp.where(valid, gradient, 0.0), state)
+        length = jnp.where(valid, length, length / 2)
+        return (theta + length * update, theta, value, state, length), None  # type: ignore
+
+    start = theta, theta, jnp.array(jnp.inf), adam.init(theta), jnp.array(1.0)
+    return lax.scan(step, start, length=SEARCH_STEPS)[0][1:3]
+
+
+def _polish(loss, theta: Array, budget: int) -> _Polish:  # noqa: ANN001
+    """Newton, damped by the size of the gradient so that unidentified directions do no harm."""
+
+    def step(state: _Polish) -> _Polish:
+        hessian, gradient = jax.jacfwd(lambda x: (jax.grad(loss)(x),) * 2, has_aux=True)(
+            state.theta
+        )
+        scale = 1 / jnp.sqrt(jnp.maximum(abs(jnp.diag(hessian)), 1e-3))
+        values, vectors = jnp.linalg.eigh(jnp.nan_to_num(hessian * scale * scale[:, None]))
+        slope = (gradient * scale) @ vectors
+        error = jnp.linalg.norm(slope)
+        move = -slope / (abs(values) + state.damping * error + 1e-300)
+        saddle = (values[0] < -1e-6) & (error < 1e-6)
+        move = move.at[0].add(jnp.where(saddle, 0.1 / state.damping, 0.0))
+        trial = state.theta + scale * (vectors @ move)
+        found = loss(trial)
+        better = found <= state.loss + 1e-15 * (1 + state.loss)
+        return _Polish(
+            jnp.where(better, trial, state.theta),
+            jnp.where(better, found, state.loss),
+            jnp.where(better, jnp.maximum(state.damping / 3, 0.03), 5 * state.damping),
+            jnp.where(saddle, 1.0, error),
+            state.iterations + 1,
+        )
+
+    start = _Polish(theta, loss(theta), jnp.array(1.0), jnp.array(jnp.inf), jnp.int32(0))
+    return lax.while_loop(
+        lambda s: (s.error >= 1e-12) & (s.iterations < budget) & (s.loss < jnp.inf), step, start
+    )

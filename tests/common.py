@@ -1,0 +1,41 @@
+"""Tables and functions that several test files share."""
+
+import jax.numpy as jnp
+import numpy as np
+
+# Stuart (1953), Biometrika 40, 105-110: unaided vision of 7477 women, right eye by left eye.
+VISION = np.array(
+    [[1520, 266, 124, 66], [234, 1512, 432, 78], [117, 362, 1772, 205], [36, 82, 179, 492]]
+)
+
+
+def close(got, want, tolerance=1e-7):
+    np.testing.assert_allclose(got, want, rtol=tolerance, atol=tolerance)
+
+
+def homogeneity(p):
+    return (p.sum(1) - p.sum(0))[:-1]
+
+
+def kappa(p):
+    chance = p.sum(0) @ p.sum(1)
+    return (jnp.trace(p) - chance) / (1 - chance)
+
+
+def local_log_odds_ratios(m):
+    return jnp.diff(jnp.diff(jnp.log(m), axis=0), axis=1)
+
+
+def independence_design(rows, columns):
+    i, j = np.indices((rows, columns)).reshape(2, -1)
+    return np.column_stack([np.ones(i.size), np.eye(rows)[i, 1:], np.eye(columns)[j, 1:]])
+
+
+def independent(y):
+    y = np.asarray(y, float)
+    return y.sum(-1, keepdims=True) * y.sum(-2, keepdims=True) / y.sum((-1, -2), keepdims=True)
+
+
+def random_tables(seed, shape, n, count):
+    rng = np.random.default_rng(seed)
+    return rng.multinomial(n, rng.dirichlet(np.ones(np.prod(shape)), count)).reshape(count, *shape)
