@@ -23,6 +23,7 @@ from ._solver.status import Status
 
 if TYPE_CHECKING:
     from . import datasets, links, models, plots, stats
+    from ._edges.frames import write_csv
 
 __all__ = [
     "Bootstrap",
@@ -50,10 +51,13 @@ __all__ = [
     "plots",
     "stats",
     "tabulate",
+    "write_csv",
 ]
 
 
 def __getattr__(name: str) -> Any:
     if name in ("datasets", "links", "models", "plots", "stats"):
         return importlib.import_module(f".{name}", __name__)
+    if name == "write_csv":
+        return importlib.import_module("._edges.frames", __name__).write_csv
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

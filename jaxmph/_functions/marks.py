@@ -20,12 +20,15 @@ class Scene(NamedTuple):
     labels: Any
     stratified: bool
     margins: Any
+    table: Any  # the very value that the labels describe
+    labelled: bool = False  # has the whole table names?
+    function: str = ""  # the ready-made function that is running
 
 
 class Mark(NamedTuple):
     function: str
     call: int
-    # A level is "ordered", "aligned" or "positive"; a result is "invariant" or "homogeneous" when
+    # A level is "ordered", "scored", "aligned" or "positive"; a result is "invariant" or "homogeneous" when
     # strata are rescaled; and "total" is the sum of the argument.
     need: str
     axis: int | None = None

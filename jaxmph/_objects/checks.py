@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -74,8 +74,16 @@ def homogeneity_checks(
 def capture_checked(function: Callable, role: str, layout: Layout, probes: Probes) -> Program:
     """Capture a function, and check whatever ready-made functions it calls."""
     space = layout.space
-    with tracing(Scene(space.labels, stratified=len(layout.fixed) > 1, margins=space.margins)):
-        program, marked = capture(function, space.example(), role)
+
+    def in_scene(table: Any) -> Any:
+        with tracing(
+            Scene(
+                space.labels, len(layout.fixed) > 1, space.margins, table, bool(space.labels.names)
+            )
+        ):
+            return function(table)
+
+    program, marked = capture(in_scene, space.example(), role)
     if not marked or is_traced(program):
         return program
     calls: dict[tuple, dict[Mark, Program]] = defaultdict(dict)
@@ -141,14 +149,19 @@ def _check_levels(name: str, gradients: dict[Mark, np.ndarray], layout: Layout) 
                 elif (
                     np.diff(np.concatenate(levels)) > 0
                 ).all():  # else the user has reordered them
-                    _require_order(name, need, labels, axis)
+                    require_order(name, need, labels, axis)
     for axis, levels in shared[1:]:
         if levels != shared[0][1]:
             raise InputError(labels.unmatched(name, shared[0][0], axis))
 
 
-def _require_order(name: str, need: str, labels: Labels, axis: int) -> None:
+def require_order(name: str, need: str, labels: Labels, axis: int) -> None:
     order, levels = labels.order(axis), list(labels.levels_of(axis))
+    if need == "scored" and list(labels.scores(axis)) != list(range(1, len(levels) + 1)):
+        raise InputError(
+            f"{name} is called on a rearranged table, so it cannot tell that {labels.name(axis)!r} "
+            f"has the scores {levels}; pass scores="
+        )
     if order == Order.ALPHABETICAL or (need == "positive" and order == Order.NUMERIC):
         what = (
             "which level is the positive one, and takes the first"

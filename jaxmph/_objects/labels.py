@@ -91,6 +91,12 @@ class Labels:
     def order(self, axis: int) -> Order:
         return Order.DECLARED if self.orders is None else self.orders[axis]
 
+    def scores(self, axis: int) -> np.ndarray:
+        """The levels themselves if they are numbers, and otherwise 1, 2, ..."""
+        if self.levels and all(isinstance(level, numbers.Real) for level in self.levels[axis]):
+            return np.array(self.levels[axis], float)
+        return np.arange(1.0, self.shape[axis] + 1)
+
     def of_axes(self, axes: Sequence[int]) -> "Labels":
         if self.names is None:
             return Labels(tuple(self.shape[axis] for axis in axes))

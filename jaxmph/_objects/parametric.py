@@ -32,6 +32,21 @@ from .solved import Solved
 _setups = Memo[Setup](size=16)
 
 
+class _Start(eqx.Module):
+    arrays: list[np.ndarray]
+    names: tuple[str, ...] | None = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, start: Any) -> "_Start":
+        names = tuple(start) if isinstance(start, Mapping) else None
+        try:
+            return cls([np.array(x, float) for x in (start.values() if names else [start])], names)
+        except (ValueError, TypeError) as error:
+            raise InputError(
+                "start must be an array of numbers, or a dict of such arrays"
+            ) from error
+
+
 class Parametric(BaseModel):
     """The model p = f(θ), for a plain JAX function that gives probabilities within strata.
 
@@ -41,7 +56,7 @@ class Parametric(BaseModel):
     Parameters
     ----------
     start
-        A value of θ: an array, or a dict of arrays.
+        A value of θ: an array or a dict of arrays, or a function that makes one for a table's shape.
     starts, spread
         How many starts to search from, and the largest standard deviation of their distance from
         ``start``.
@@ -58,7 +73,6 @@ class Parametric(BaseModel):
     start: Any
     starts: int = eqx.field(static=True)
     spread: float = eqx.field(static=True)
-    names: tuple[str, ...] | None = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -72,13 +86,7 @@ class Parametric(BaseModel):
         if not callable(f):
             raise InputError("f must be a function from the parameters to a table of probabilities")
         self.f, self.plan = f, read_plan(plan)
-        self.names = tuple(start) if isinstance(start, Mapping) else None
-        try:
-            self.start = [np.array(x, float) for x in (start.values() if self.names else [start])]
-        except (ValueError, TypeError) as error:
-            raise InputError(
-                "start must be an array of numbers, or a dict of such arrays"
-            ) from error
+        self.start = start if callable(start) else _Start.of(start)
         self.starts, self.spread = read_count(starts, "starts"), float(spread)
 
     def __hash__(self) -> int:
@@ -111,21 +119,22 @@ class _Family(eqx.Module):
 
 
 def _pose(model: Parametric, labels: Labels) -> Setup:
-    ends = np.cumsum([x.size for x in model.start])
+    start = _Start.of(model.start(labels.shape)) if callable(model.start) else model.start
+    ends = np.cumsum([x.size for x in start.arrays])
 
     def of_vector(theta: Array) -> Array:
         parts = [
             part.reshape(x.shape)
-            for part, x in zip(jnp.split(theta, ends[:-1]), model.start, strict=True)
+            for part, x in zip(jnp.split(theta, ends[:-1]), start.arrays, strict=True)
         ]
-        return model.f(dict(zip(model.names, parts, strict=True)) if model.names else parts[0])
+        return model.f(dict(zip(start.names, parts, strict=True)) if start.names else parts[0])
 
     program = capture(of_vector, jax.ShapeDtypeStruct((int(ends[-1]),), np.float64), "f")[0]
     if program.shape != labels.shape:
         raise InputError(
             f"f must return probabilities in the table's shape {labels.shape}, not {program.shape}"
         )
-    centre = np.concatenate([x.ravel() for x in model.start])
+    centre = np.concatenate([x.ravel() for x in start.arrays])
     noise = np.random.default_rng(0).normal(size=(max(model.starts, probes.COUNT), len(centre)))
     nearby = (
         centre
@@ -164,7 +173,7 @@ def _pose(model: Parametric, labels: Labels) -> Setup:
     )
     names = [
         f"{name}{list(index) if index else ''}"
-        for name, x in zip(model.names or ["theta"], model.start, strict=True)
+        for name, x in zip(start.names or ["theta"], start.arrays, strict=True)
         for index in np.ndindex(x.shape)
     ]
     design = Design(None, np.ones(len(names), bool), None, Names(list, names))

@@ -9,11 +9,14 @@ from .linalg import dot, solve_projected
 from .problem import Problem, Tables
 from .status import RUNNING
 
-# Attempts are numbered: scoring, Newton from the same start, Newton from the data (where the user
-# gave that start), Newton from a table in the model, then Newton from scattered tables.
-SCORING, NEWTON, FROM_DATA, FROM_ANCHOR = 0, 1, 2, 3
-USUAL_ATTEMPTS = 10
-MOST_ATTEMPTS = 28  # for a table that has several maxima, or none so far
+# Attempts are numbered. All but the first use Newton.
+SCORING, NEWTON = 0, 1  # from the user's start, or else the data
+FROM_DATA = 2  # if the user gave a start
+FROM_ANCHOR = 3  # from a table in the model, if nothing has worked
+NEXT_CELL = 4  # from the best fit, with mass moved to one of the zeros that came nearest to it
+SCATTERED = 7  # from the data times fixed noise
+USUAL_ATTEMPTS = 13
+MOST_ATTEMPTS = 31  # for a table that has several maxima, or none so far
 
 
 def _scatter(size: int, seed: Array | int) -> Array:
@@ -25,37 +28,51 @@ def _scatter(size: int, seed: Array | int) -> Array:
 
 
 def first_state(
-    problem: Problem, tables: Tables, start: Array | None, attempt: Array | int
+    problem: Problem, tables: Tables, start: Array | None, best: Array, attempt: Array | int
 ) -> State:
     y, unit = tables.counts, smallest_count(tables)
-    empty = (y == 0).sum(0)
     barrier = FINAL_BARRIER * unit
-    scoring = isinstance(attempt, int) and attempt == SCORING
+    scoring = isinstance(attempt, int)
     if scoring:
         filler = 0.3 * unit if problem.logarithmic else barrier
     else:
         # The pseudo-counts must not outweigh the data, nor the test statistic at an end.
-        share = (
-            tables.size
-            if problem.end is None
-            else jnp.minimum(tables.size, tables.aim.critical / 4)
-        )
-        filler = jnp.minimum(0.3 * unit, share / jnp.maximum(empty, 1))
-        first = jnp.where(attempt > FROM_ANCHOR, filler * 0.1 ** (1 + attempt % 3), filler)
+        empty, room = (y == 0).sum(0), tables.size
+        if problem.end is not None:
+            room = jnp.minimum(room, tables.aim.critical / 4)
+        filler = jnp.minimum(0.3 * unit, room / jnp.maximum(empty, 1))
+        # A high barrier would lead every start to the same maximum.
+        lowered = filler * 0.1 ** jnp.where(attempt < SCATTERED, 2, 1 + attempt % 3)
+        first = jnp.where(attempt > FROM_ANCHOR, lowered, filler)
         barrier = jnp.where(empty > 0, jnp.maximum(first, barrier), barrier)
     m = y + tables.pseudo_counts(filler)
     if start is not None:
         m = jnp.where(attempt <= NEWTON, jnp.maximum(start, jnp.minimum(m, filler)), m)
     if not scoring:
         m = jnp.where(attempt == FROM_ANCHOR, problem.anchor[:, None], m)
-        scattered = (y + 0.5 * unit) * jnp.exp(1.5 * _scatter(len(y), attempt))
-        m = jnp.where(attempt > FROM_ANCHOR, scattered, m)
+        if problem.geometry == "curved":
+            moved = _with_next_cell(problem, tables, best, unit, attempt - NEXT_CELL)
+            m = jnp.where(attempt >= NEXT_CELL, moved, m)
+        scattered = (y + 0.5 * unit) * jnp.exp(1.5 * _scatter(len(y), attempt - SCATTERED))
+        m = jnp.where(attempt >= SCATTERED, scattered, m)
     # A symmetric start could lead straight to a saddle.
     m = problem.rescale(m * (1 + 1e-3 * _scatter(len(y), 0)), tables)
     if problem.slacks:
         m = _with_slacks(problem, tables, m)
     zero, count = jnp.zeros_like(unit), jnp.zeros(unit.shape, jnp.int32)
     return State(m, 0 * m, unit, barrier, zero + jnp.inf, zero, zero, zero, count, count + RUNNING)
+
+
+def _with_next_cell(
+    problem: Problem, tables: Tables, best: Array, unit: Array, rank: Array
+) -> Array:
+    """A vanishing cell is μ over its multiplier, so the largest came nearest to getting mass."""
+    empty = (tables.counts == 0) & problem.is_cell
+    nearness = jnp.where(empty & (best < 1e-3 * unit), best, 0.0)
+    index = jnp.arange(len(best))[:, None]
+    for skipped in range(SCATTERED - NEXT_CELL - 1):
+        nearness = jnp.where((skipped < rank) & (index == nearness.argmax(0)), 0.0, nearness)
+    return jnp.where(empty, unit * jnp.where(index == nearness.argmax(0), 2.0, 0.02), best)
 
 
 def _with_slacks(problem: Problem, tables: Tables, m: Array) -> Array:

@@ -107,11 +107,16 @@ def _newton(
 
     def attempt(carry: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
         best, pending, number = carry
-        state = _blank(block.counts, jnp.where(pending, RUNNING, SKIPPED).astype(jnp.int32))
-        state = _attempt(problem, block, state, number, budget, width)
-        best = choose(
-            pending, _better(best, _solution(state, pending & curved), number, block), best
+        solved = best.status == Status.CONVERGED
+        zeros = (best.rate[:, : problem.cells] > 0).sum(1) * curved
+        tried = pending & jnp.select(
+            [number < optima.FROM_ANCHOR, number < optima.NEXT_CELL, number < optima.SCATTERED],
+            [True, ~solved, solved & (zeros > number - optima.NEXT_CELL)],
+            True,
         )
+        state = _blank(block.counts, jnp.where(tried, RUNNING, SKIPPED).astype(jnp.int32))
+        state = _attempt(problem, block, state._replace(m=best.m), number, budget, width)
+        best = choose(tried, _better(best, _solution(state, tried & curved), number, block), best)
         unsolved = best.status != Status.CONVERGED
         rugged = (best.rival < jnp.inf) & (best.rival > best.g2 * (1 + 1e-7))
         allowed = jnp.where(unsolved | rugged, optima.MOST_ATTEMPTS, optima.USUAL_ATTEMPTS)
@@ -164,7 +169,7 @@ def _attempt(
     def update(state: State, block: Block, only_chunk: Array) -> State:
         tables = problem.tables(block.counts, block.aim)
         fresh = (state.iterations == 0) & (state.status == RUNNING)
-        first = optima.first_state(problem, tables, block.start, number)
+        first = optima.first_state(problem, tables, block.start, state.m, number)
         state = jax.tree.map(lambda a, b: jnp.where(fresh, a, b), first, state)
         leave = jnp.where(only_chunk, 0, width // 3)
         return take_limit(

@@ -1,0 +1,291 @@
+"""The jaxmph command."""
+
+import ast
+import functools
+import json
+import math
+import runpy
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+
+from .. import FitError, InputError, Model, Parametric, Plan, Table, models, stats
+from .text import text_table
+
+STATISTICS = [name for name in stats.__all__ if name not in ("difference", "on_margin", "within")]
+SHARED_OPTIONS = [
+    click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
+    click.option(
+        "--variables", default="", metavar="A,B", help="The columns to use, in order. Default: all."
+    ),
+    click.option(
+        "--counts",
+        metavar="COLUMN",
+        help="A column of frequencies. Without it each line counts once.",
+    ),
+    click.option(
+        "--crosstab", is_flag=True, help="The file is a two-way table with labels on both sides."
+    ),
+    click.option(
+        "--levels",
+        multiple=True,
+        metavar="[A=]x,y",
+        help="The levels in order, of one variable or all.",
+    ),
+    click.option(
+        "--strata",
+        default="",
+        metavar="A,B",
+        help="Variables whose levels were sampled separately.",
+    ),
+    click.option("--poisson", is_flag=True, help="The sample sizes were not fixed in advance."),
+    click.option(
+        "--scale", type=click.Choice(["p", "m"]), help="What your own functions take. Default: p."
+    ),
+    click.option(
+        "--bootstrap", type=click.IntRange(1), metavar="N", help="Also draw N replicates."
+    ),
+    click.option("--seed", type=int, default=0, help="For the bootstrap."),
+    click.option("--json", "as_json", is_flag=True, help="Print JSON."),
+    click.option(
+        "--output",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Write the cells or intervals to a new CSV file.",
+    ),
+]
+
+
+def _shared(command: Callable) -> Callable:
+    return functools.reduce(
+        lambda command, option: option(command), reversed(SHARED_OPTIONS), command
+    )
+
+
+@click.group()
+@click.version_option(package_name="jaxmph")
+def commands() -> None:
+    """Maximum likelihood for contingency tables, from a CSV, TSV or xlsx file.
+
+    A model or statistic is a ready-made name, with arguments if need be, as in
+    "kappa(weights='quadratic')", or your own function, as in my_file.py:name.
+    """
+
+
+@commands.command(epilog=f"Ready-made models: {', '.join(models.__all__)}.")
+@click.option(
+    "--model", required=True, help="A ready-made model, or FILE.py:NAME of a constraint or Model."
+)
+@click.option("--cells", is_flag=True, help="Show every cell.")
+@_shared
+def fit(model: str, cells: bool, **options: Any) -> None:
+    """Fit a model and print its analysis."""
+    table, chosen = _table(options), _model(model, options)
+    found = chosen.fit(table)
+    report = {
+        name: getattr(found, name)
+        for name in (
+            "g2",
+            "x2",
+            "wald",
+            "df",
+            "effective_df",
+            "p_value",
+            "log_likelihood",
+            "aic",
+            "bic",
+        )
+    }
+    text = [] if options["as_json"] else [found.summary(cells=cells)]
+    if options["bootstrap"]:
+        drawn = chosen.bootstrap(table, replicates=options["bootstrap"], key=options["seed"])
+        report["bootstrap"] = {
+            name: getattr(drawn, name)
+            for name in ("p_value", "p_value_error", "replicates", "failed")
+        }
+        text.append(
+            f"Bootstrap p-value {drawn.p_value:.4g}, with Monte Carlo error {drawn.p_value_error:.2g}, "
+            f"from {drawn.replicates} replicates of which {drawn.failed} failed."
+        )
+    if options["as_json"]:
+        from .summary import notes
+
+        report |= {
+            part: found.to_frame(part).to_dict("records") for part in ("coefficients", "cells")
+        }
+        report["notes"] = notes(found)
+    _finish(options, found, report, text)
+
+
+@commands.command(epilog=f"Ready-made statistics: {', '.join(STATISTICS)}.")
+@click.option("--statistic", required=True, help='A ready-made statistic, FILE.py:NAME, or "beta".')
+@click.option("--model", help="A model to assume. Default: none.")
+@click.option("--method", default="score", help="score, likelihood, wald, miettinen_nurminen, ...")
+@click.option("--level", type=float, default=0.95, show_default=True)
+@click.option(
+    "--alternative", type=click.Choice(["two-sided", "less", "greater"]), default="two-sided"
+)
+@_shared
+def interval(
+    statistic: str, model: str | None, method: str, level: float, alternative: str, **options: Any
+) -> None:
+    """Print a confidence interval for a statistic."""
+    import pandas as pd
+
+    table, chosen = _table(options), _model(model, options)
+    if not isinstance(chosen, Model):
+        raise InputError("intervals need a model given by constraints, not a parametric one")
+    function: Any = statistic
+    if ".py:" in statistic:
+        function = _own(statistic)
+    elif statistic != "beta":
+        name, arguments, keywords = _parse(statistic, STATISTICS, "statistic")
+        function = lambda table: getattr(stats, name)(table, *arguments, **keywords)  # noqa: E731
+    found = [chosen.interval(function, table, method=method, level=level, alternative=alternative)]
+    if options["bootstrap"]:
+        if alternative != "two-sided":
+            raise InputError("bootstrap intervals are two-sided; leave out --alternative")
+        drawn = chosen.bootstrap(
+            table, function, replicates=options["bootstrap"], key=options["seed"]
+        )
+        found.append(drawn.interval(level=level))
+    frame = pd.concat([each.to_frame() for each in found])
+    shown = {
+        name: frame[name].tolist()
+        for name in ("method", "component", "estimate", "lower", "upper", "level")
+        if name in frame
+    }
+    text = [f"{statistic} for {table!r}", "\n".join(text_table(shown, None))]
+    if not frame["connected"].all():
+        text.append("The accepted values have gaps; the interval is their hull.")
+    _finish(
+        options,
+        frame,
+        {"statistic": statistic, "levels": table.levels, "intervals": frame.to_dict("records")},
+        text,
+    )
+
+
+def _names(text: str) -> list[str]:
+    return [" ".join(part.split()) for part in text.split(",") if part.strip()]
+
+
+def _table(options: dict) -> Table:
+    from .files import read_table
+
+    if options["output"] and options["output"].exists():
+        raise InputError(f"{options['output']} exists already; remove it, or name another file")
+    levels = {}
+    for text in options["levels"]:
+        name, equals, listed = text.partition("=")
+        named = equals and "," not in name and not name.endswith(("<", ">")) and name
+        levels[name.strip() if named else None] = _names(listed if named else text)
+    table = read_table(
+        options["file"],
+        _names(options["variables"]),
+        options["counts"],
+        options["crosstab"],
+        levels,
+    )
+    spelled = {name.casefold(): name for name in table.names}
+    options["strata"] = [
+        name if name in table.names else spelled.get(name.casefold(), name)
+        for name in _names(options["strata"])
+    ]
+    return table
+
+
+def _model(text: str | None, options: dict) -> Model | Parametric:
+    given = {"plan": Plan.by(*options["strata"], fixed=not options["poisson"])}
+    if text is not None and ".py:" not in text:
+        name, arguments, keywords = _parse(text, models.__all__, "model")
+        try:
+            return getattr(models, name)(
+                *arguments,
+                **given | keywords | ({"scale": options["scale"]} if options["scale"] else {}),
+            )
+        except TypeError as error:
+            raise InputError(f"cannot make the model {text!r}: {error}") from error
+    own = text and _own(text)
+    if not isinstance(own, Model | Parametric):
+        return Model(own or None, plan=given["plan"], scale=options["scale"] or "p")
+    if options["strata"] or options["poisson"] or options["scale"]:
+        raise InputError(
+            f"{text} is a whole model, so give the plan and scale there, not as options"
+        )
+    return own
+
+
+def _parse(text: str, known: list[str], what: str) -> tuple[str, list, dict]:
+    """A name with literal arguments; nothing in it is run."""
+    name, bracket, rest = text.partition("(")
+    name = name.strip().lower().replace("-", "_")
+    if name not in known:
+        raise InputError(f"unknown {what} {name!r}; give FILE.py:NAME or one of {', '.join(known)}")
+    try:
+        call: Any = ast.parse(f"f({rest if bracket else ')'}", mode="eval").body
+        return (
+            name,
+            [*map(ast.literal_eval, call.args)],
+            {each.arg: ast.literal_eval(each.value) for each in call.keywords},
+        )
+    except (SyntaxError, ValueError, AttributeError) as error:
+        raise InputError(
+            f"cannot read the arguments of {text!r}; write them as in Python, with text in quotes"
+        ) from error
+
+
+def _own(text: str) -> Any:
+    path, _, name = text.rpartition(":")
+    sys.path.insert(0, str(Path(path).resolve().parent))
+    try:
+        defined = runpy.run_path(path)
+    except Exception as error:
+        raise InputError(f"cannot run {path}: {type(error).__name__}: {error}") from error
+    if name not in defined:
+        raise InputError(f"{path} defines no {name!r}")
+    return defined[name]
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null and "inf"."""
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def _finish(options: dict, rows: Any, report: dict, text: list[str]) -> None:
+    click.echo(json.dumps(_plain(report), indent=2) if options["as_json"] else "\n\n".join(text))
+    if options["output"]:
+        from .frames import write_csv
+
+        write_csv(rows, options["output"])
+
+
+def main(arguments: list[str] | None = None) -> int:
+    def say(kind: str, message: Any) -> int:
+        click.echo(f"{kind}: {' '.join(str(message).split())}", err=True)
+        return 1
+
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say("warning", message)  # type: ignore
+            return commands(arguments, "jaxmph", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return 2
+    except click.ClickException as error:
+        return 1 + say("error", error.format_message())
+    except (InputError, FitError, ImportError, OSError) as error:
+        return say("error", error)
+    except click.Abort:
+        return 130

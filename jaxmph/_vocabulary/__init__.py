@@ -1,0 +1,1 @@
+"""What the ready-made statistics, links and models are built with."""

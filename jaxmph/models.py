@@ -1,0 +1,315 @@
+"""Ready-made models. Each passes ``plan``, ``structural_zeros`` and the like on to ``Model``."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from . import links, stats
+from ._errors import InputError
+from ._objects.labels import Axis, Labels
+from ._objects.model import Model
+from ._objects.parametric import Parametric
+from ._vocabulary import designs
+from ._vocabulary.designs import Columns
+from ._vocabulary.needs import axes_of, labels_of, margin, needs, needs_shared_levels, ready_made
+
+__all__ = [
+    "bradley_terry", "common_odds_ratio", "common_risk_difference", "common_risk_ratio",
+    "conditional_independence", "given_probabilities", "hardy_weinberg", "independence",
+    "linear_by_linear", "loglinear", "marginal_homogeneity", "mean_response", "proportional_odds",
+    "quasi_independence", "quasi_symmetry", "rc_association", "row_effects", "stochastic_order",
+    "symmetry",
+]  # fmt: skip
+
+
+def _on_p(h: Callable | None = None, **options: Any) -> Model:
+    return Model(h, **{"scale": "p"} | options)
+
+
+def given_probabilities(p: Any, **options: Any) -> Model:
+    """The probabilities within each stratum are ``p``."""
+    p = np.array(p, float)
+    if not (np.isfinite(p) & (p >= 0)).all() or abs(p.sum() - max(round(p.sum()), 1)) > 1e-9:
+        raise InputError(
+            f"the probabilities must be at least 0 and sum to 1 in each stratum; these sum to {p.sum():.10g}"
+        )
+
+    @ready_made(shape=p.shape, result=None)
+    def given_probabilities(table: Array) -> Array:
+        return table - p
+
+    return _on_p(given_probabilities, **options)
+
+
+# Loglinear models
+
+
+def loglinear(*terms: Any, **options: Any) -> Model:
+    """The hierarchical model with these highest terms, each an axis or a tuple of axes."""
+    return Model(
+        link=links.log,
+        X=lambda labels: designs.hierarchical(labels, map(labels.positions, terms)),
+        **options,
+    )
+
+
+def independence(**options: Any) -> Model:
+    """All the variables are mutually independent."""
+    return Model(link=links.log, X=designs.main_effects, **options)
+
+
+def conditional_independence(first: Any = 0, second: Any = 1, **options: Any) -> Model:
+    """Two axes, or two tuples of axes, are independent given all the others."""
+
+    def X(labels: Labels) -> Columns:
+        everything = set(range(len(labels.shape)))
+        return designs.hierarchical(
+            labels, [list(everything - set(labels.positions(axes))) for axes in (second, first)]
+        )
+
+    return Model(link=links.log, X=X, **options)
+
+
+def quasi_independence(**options: Any) -> Model:
+    """Independence off the diagonal. For other impossible cells, give ``independence`` them."""
+
+    def X(labels: Labels) -> Columns:
+        i, j = designs.two_way("quasi_independence", labels, square=True)
+        diagonal = {
+            f"diagonal[{level}]": (i == k) & (j == k) for k, level in enumerate(labels.levels_of(0))
+        }
+        return designs.main_effects(labels) | diagonal
+
+    return Model(link=links.log, X=X, **options)
+
+
+def quasi_symmetry(**options: Any) -> Model:
+    """The association is symmetric, though the margins may differ."""
+
+    def X(labels: Labels) -> Columns:
+        i, j = designs.two_way("quasi_symmetry", labels, square=True)
+        levels, low, high = labels.levels_of(0), np.minimum(i, j), np.maximum(i, j)
+        return designs.main_effects(labels) | {
+            f"pair[{levels[a]}, {levels[b]}]": (low == a) & (high == b)
+            for a in range(1, len(levels))
+            for b in range(a, len(levels))
+        }
+
+    return Model(link=links.log, X=X, **options)
+
+
+def linear_by_linear(row_scores: Any = None, column_scores: Any = None, **options: Any) -> Model:
+    """The association is the last coefficient times the product of the scores."""
+
+    def X(labels: Labels) -> Columns:
+        designs.two_way("linear_by_linear", labels)
+        u, v = (
+            designs.scores("linear_by_linear", labels, *each)
+            for each in enumerate((row_scores, column_scores))
+        )
+        return designs.main_effects(labels) | {"association": np.outer(u, v)}
+
+    return Model(link=links.log, X=X, **options)
+
+
+def row_effects(column_scores: Any = None, **options: Any) -> Model:
+    """Each row has its own slope on the column scores."""
+
+    def X(labels: Labels) -> Columns:
+        i, j = designs.two_way("row_effects", labels)
+        v = designs.scores("row_effects", labels, 1, column_scores)
+        slopes = {
+            f"{designs.level_name(labels, 0, k)}:score": (i == k) * v[j]
+            for k in range(1, labels.shape[0])
+        }
+        return designs.main_effects(labels) | slopes
+
+    return Model(link=links.log, X=X, **options)
+
+
+def rc_association(dimensions: int = 1, **options: Any) -> Parametric:
+    """Goodman's RC(M) model. Its scores are not identified; see ``stats.intrinsic_association``."""
+
+    def start(shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+        designs.two_way("rc_association", Labels(shape))
+        scores = [
+            np.cos(np.outer(np.arange(k) + 0.5, np.arange(1, dimensions + 1)) * np.pi / k) / 2
+            for k in shape
+        ]
+        return dict(
+            rows=np.zeros(shape[0]),
+            columns=np.zeros(shape[1]),
+            row_scores=scores[0],
+            column_scores=scores[1],
+        )
+
+    def f(theta: dict[str, Array]) -> Array:
+        logs = (
+            theta["rows"][:, None]
+            + theta["columns"]
+            + theta["row_scores"] @ theta["column_scores"].T
+        )
+        return jax.nn.softmax(logs, axis=None)
+
+    return Parametric(f, start, **options)
+
+
+# Square tables and panels
+
+
+def symmetry(**options: Any) -> Model:
+    """p[i, j] = p[j, i]."""
+
+    @ready_made(square=True, result="homogeneous")
+    def symmetry(table: Array) -> Array:
+        return jnp.concatenate([table[i, :i] - table[:i, i] for i in range(len(table))])
+
+    return _on_p(symmetry, **options)
+
+
+def _occasions(table: Any, axes: tuple[Axis, ...], name: str) -> Array:
+    """The distribution on each occasion, on a last but one axis, at each level of other axes."""
+    everything = range(len(labels_of(table).shape))
+    positions = axes_of(table, axes or everything)
+    if len(positions) < 2:
+        raise InputError(f"{name} needs at least two axes")
+    needs_shared_levels(table, positions, name)
+    others = [axis for axis in everything if axis not in positions]
+    return jnp.stack([margin(table, [*others, axis]) for axis in positions], -2)
+
+
+def marginal_homogeneity(*axes: Axis, **options: Any) -> Model:
+    """These axes, by default all, have one distribution, at each level of any other axes."""
+
+    @ready_made(margins=True, result="homogeneous")
+    def marginal_homogeneity(table: Any) -> Array:
+        occasions = _occasions(table, axes, "marginal_homogeneity")[..., :-1]
+        return occasions[..., 1:, :] - occasions[..., :1, :]
+
+    return _on_p(marginal_homogeneity, **options)
+
+
+def stochastic_order(*axes: Axis, decreasing: bool = False, **options: Any) -> Model:
+    """The last axis rises stochastically along the one before; or, if given, along these axes."""
+
+    @ready_made(margins=True, result="homogeneous")
+    def stochastic_order(table: Any) -> Array:
+        needs("ordered", table, axes_of(table, axes or (-2, -1)))
+        rows = (
+            _occasions(table, axes, "stochastic_order")
+            if axes
+            else table / table.sum(-1, keepdims=True)
+        )
+        tails = rows @ np.tril(np.ones((rows.shape[-1],) * 2), -1)[:, :-1]
+        return jnp.diff(-tails if decreasing else tails, axis=-2)
+
+    return _on_p(inequality=stochastic_order, **options)
+
+
+def bradley_terry(**options: Any) -> Model:
+    """For a table of wins, row over column. The coefficients are abilities less the first's."""
+
+    @ready_made(square=True)
+    def bradley_terry(table: Array) -> Array:
+        first, second = np.triu_indices(len(table), 1)
+        return jnp.log(table[first, second] / table[second, first])
+
+    def X(labels: Labels) -> Columns:
+        first, second = np.triu_indices(labels.shape[0], 1)
+        return {
+            f"ability[{name}]": 1.0 * (first == k) - (second == k)
+            for k, name in enumerate(labels.levels_of(0))
+            if k
+        }
+
+    return _on_p(link=bradley_terry, X=X, **options)
+
+
+def _reads_as_genotypes(table: Array) -> bool:
+    """Are the levels like AA, Aa, aa, with the heterozygote in the middle?"""
+    return [len(set(str(level))) for level in labels_of(table).levels_of(0)] == [1, 2, 1]
+
+
+def hardy_weinberg(**options: Any) -> Model:
+    """For genotype counts in the order AA, AB, BB, AC, BC, CC, ..."""
+
+    @ready_made(shape=(None,))
+    def hardy_weinberg(table: Array) -> Array:
+        first, second = np.tril_indices(int(np.sqrt(2 * len(table))))
+        if len(first) != len(table) or len(table) < 3:
+            raise InputError(
+                f"k alleles have k(k + 1)/2 genotypes, such as 3 or 6, not {len(table)}"
+            )
+        needs("ordered", table, [0] * (len(table) > 3 or not _reads_as_genotypes(table)))
+        logs, mixed = jnp.log(table), first != second
+        pure = logs[~mixed]
+        return 2 * logs[mixed] - np.log(4) - pure[first[mixed]] - pure[second[mixed]]
+
+    return _on_p(hardy_weinberg, **options)
+
+
+# Several 2 x 2 tables, on the last two axes unless ``layers`` says otherwise
+
+
+def _common(name: str, statistic: Callable, layers: tuple[Axis, ...], options: dict) -> Model:
+    def link(table: Array) -> Array:
+        return stats.within(statistic, *(layers or range(table.ndim - 2)))(table)
+
+    return _on_p(link=link, X=lambda labels: {name: np.ones(labels.cells // 4)}, **options)
+
+
+def common_odds_ratio(*layers: Axis, **options: Any) -> Model:
+    """The coefficient is the log of the odds ratio that the layers share."""
+    return _common("log odds ratio", stats.log_odds_ratio, layers, options)
+
+
+def common_risk_ratio(*layers: Axis, **options: Any) -> Model:
+    """The coefficient is the log of the risk ratio that the layers share."""
+    return _common(
+        "log risk ratio", lambda table: jnp.log(stats.risk_ratio(table)), layers, options
+    )
+
+
+def common_risk_difference(*layers: Axis, **options: Any) -> Model:
+    """The coefficient is the risk difference that the layers share."""
+    return _common("risk difference", stats.risk_difference, layers, options)
+
+
+# An ordinal response, by default with the main effects of the other axes
+
+
+def _regressors(response: Axis, labels: Labels) -> Columns:
+    others = [axis for axis in range(len(labels.shape)) if axis != labels.position(response)]
+    return designs.main_effects(labels.of_axes(others))
+
+
+def mean_response(
+    formula: str | None = None, *, response: Axis = -1, scores: Any = None, **options: Any
+) -> Model:
+    """The mean score of the response is linear in the other variables."""
+    return _on_p(
+        link=links.mean_score(scores, response),
+        X=formula or functools.partial(_regressors, response),
+        **options,
+    )
+
+
+def proportional_odds(formula: str | None = None, *, response: Axis = -1, **options: Any) -> Model:
+    """logit P(response ≤ j) is an intercept for the cut j, plus effects common to all cuts."""
+
+    def X(labels: Labels) -> Columns:
+        cuts = np.eye(labels.shape[labels.position(response)] - 1)
+        intercept, *_ = effects = _regressors(response, labels)
+        return {f"cut[{j}]": np.outer(effects[intercept], cut) for j, cut in enumerate(cuts, 1)} | {
+            name: np.outer(column, cuts.sum(0))
+            for name, column in effects.items()
+            if name != intercept
+        }
+
+    design = X if formula is None else f"cut + {formula.removeprefix('~')} - 1"
+    return _on_p(link=links.logits("global", response), X=design, **options)
