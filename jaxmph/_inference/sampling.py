@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.scipy.special import gammaincc
 
 from .._solver.compiled import array_module, compiled
+from .statistics import log_poisson
 
 
 class Population(NamedTuple):
@@ -32,15 +32,6 @@ class Population(NamedTuple):
         return cls(p, xp.where(fixed, xp.round(totals), totals), fixed, places)
 
 
-def _waiting_steps(mean: Any, gamma: Any, xp: Any) -> tuple[Any, Any]:
-    """Count off most of a Poisson process's events by the time they take, which is gamma.
-
-    Gives their number and the mean that is left. Overshooting has a chance under 1e-25.
-    """
-    events = xp.floor(xp.maximum(mean - 12 * xp.sqrt(mean) - 30, 0.0))
-    return events, xp.maximum(mean - xp.where(events > 0, gamma(xp.maximum(events, 1.0)), 0.0), 0.0)
-
-
 def draw_on_host(population: Population, seed: list[int], count: int) -> np.ndarray:
     """(count, variables) of integers."""
     rng = np.random.default_rng(seed)
@@ -48,8 +39,11 @@ def draw_on_host(population: Population, seed: list[int], count: int) -> np.ndar
     sizes = np.broadcast_to(totals.astype(np.int64), (count, len(totals)))
     if not fixed.all():
         events, mean = 0, np.broadcast_to(totals, sizes.shape)
-        if totals.max() > 1e7:  # NumPy's acceptance test loses digits at huge means
-            events, mean = _waiting_steps(mean, rng.standard_gamma, np)
+        if totals.max() > 1e9:
+            # NumPy loses digits at huge means, so count off most events by the time that they
+            # take, which is gamma. Overshooting has a chance under 1e-25.
+            events = np.floor(np.maximum(mean - 12 * np.sqrt(mean) - 30, 0.0))
+            mean = np.maximum(mean - rng.standard_gamma(events), 0.0)
         sizes = np.where(fixed, sizes, (events + rng.poisson(mean)).astype(np.int64))
     return rng.multinomial(sizes, p).reshape(count, p.size).take(places, 1)
 
@@ -79,17 +73,21 @@ def draw_on_device(population: Population, seed: Array, count: int) -> Array:
 
 
 def _poisson(key: Array, mean: Array) -> Array:
-    """``jax.random.poisson`` works in float32, and goes wrong above a mean of about 1e5."""
+    """Hörmann's transformed rejection. ``jax.random.poisson`` works in float32, and goes wrong
+    above a mean of about 1e5."""
+    wanted, mean = mean, jnp.maximum(mean, 10.0)  # a smaller mean is reached by thinning
+    b = 0.931 + 2.53 * jnp.sqrt(mean)
+    a, bound = -0.059 + 0.02483 * b, 1.1239 + 1.1328 / (b - 3.4)
 
-    def reduce(state: tuple[Array, Array], key: Array) -> tuple[tuple[Array, Array], None]:
-        events, mean = _waiting_steps(state[1], lambda shape: jax.random.gamma(key, shape), jnp)
-        return (state[0] + events, mean), None
+    def propose(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        counts, key = state
+        key, own = jax.random.split(key)
+        u, v = jax.random.uniform(own, (2, *mean.shape))
+        edge = 0.5 - abs(u - 0.5)
+        k = jnp.floor((2 * a / edge + b) * (u - 0.5) + mean + 0.43)
+        chance = log_poisson(jnp.maximum(k, 0.0), mean, traced=True)
+        accepted = (k >= 0) & (jnp.log(v * bound / (a / edge**2 + b)) <= chance)
+        return jnp.where((counts < 0) & accepted, k, counts), key
 
-    keys = jax.random.split(key, 7)
-    (events, mean), _ = lax.scan(reduce, (jnp.zeros_like(mean), mean), keys[1:])
-    uniform = jax.random.uniform(keys[0], mean.shape)
-
-    def bisect(below: Array, width: Array) -> tuple[Array, None]:  # inverts the distribution
-        return jnp.where(gammaincc(below + width, mean) < uniform, below + width, below), None
-
-    return events + lax.scan(bisect, jnp.zeros_like(mean), 2.0 ** np.arange(10, -1, -1))[0]
+    counts, key = lax.while_loop(lambda state: (state[0] < 0).any(), propose, (jnp.where(jnp.isfinite(mean), -1.0, jnp.nan), key))
+    return jnp.where(wanted < mean, jax.random.binomial(key, counts, jnp.minimum(wanted / mean, 1.0)), counts)

@@ -1,9 +1,12 @@
 """Test statistics of a fit. Those with an ``xp`` run in NumPy or JAX, over the last axis."""
 
 import dataclasses
+import importlib
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from .._solver.frame import frame_at
@@ -45,34 +48,26 @@ def wald(problem: Problem, df: Array, point: Point) -> Array:
     return jnp.where(finite & (rank >= df), dot(distance, distance), jnp.nan)
 
 
+def _libraries(traced: bool) -> tuple[Any, Any]:
+    return (jnp, jax.scipy.special) if traced else (np, importlib.import_module("scipy.special"))
+
+
 def chi_squared_tail(statistic: Any, df: Any, traced: bool) -> Any:
     """P(χ² ≥ statistic), and 1 on no degrees of freedom."""
-    if traced:
-        from jax.scipy.special import gammaincc
-
-        xp: Any = jnp
-    else:
-        import numpy as xp
-        from scipy.special import gammaincc
+    xp, special = _libraries(traced)
     safe = xp.where(df > 0, xp.maximum(statistic, 0.0), 1.0)
-    return xp.where(df > 0, gammaincc(xp.maximum(df, 1.0) / 2, safe / 2), 1 + 0 * statistic)
+    return xp.where(df > 0, special.gammaincc(xp.maximum(df, 1.0) / 2, safe / 2), 1 + 0 * statistic)
+
+
+def log_poisson(y: Any, m: Any, traced: bool) -> Any:
+    """The log of each Poisson probability; Stirling's series keeps the digits of huge counts."""
+    xp, special = _libraries(traced)
+    big, safe = xp.maximum(y, 1e3), xp.where(y > 0, y, 1.0)
+    series = -xp.log(2 * xp.pi * big) / 2 - 1 / (12 * big) + 1 / (360 * big**3)
+    saturated = xp.where(y > 1e3, series, y * xp.log(safe) - y - special.gammaln(y + 1))
+    return saturated - power_divergence(y[..., None], m[..., None], 0, xp) / 2
 
 
 def log_likelihood(y: Any, m: Any, fixed_totals: Any, traced: bool) -> Any:
     """Poisson terms for every cell, less those of the totals that were fixed."""
-    if traced:
-        from jax.scipy.special import gammaln
-
-        xp: Any = jnp
-    else:
-        import numpy as xp
-        from scipy.special import gammaln
-
-    def poisson(y: Any, m: Any) -> Any:
-        # Stirling's series keeps the digits that y log y - y - log y! loses for huge counts.
-        big, safe = xp.maximum(y, 1e3), xp.where(y > 0, y, 1.0)
-        series = -xp.log(2 * xp.pi * big) / 2 - 1 / (12 * big) + 1 / (360 * big**3)
-        saturated = xp.where(y > 1e3, series, y * xp.log(safe) - y - gammaln(y + 1))
-        return saturated.sum(-1) - power_divergence(y, m, 0, xp) / 2
-
-    return poisson(y, m) - poisson(fixed_totals, fixed_totals)
+    return log_poisson(y, m, traced).sum(-1) - log_poisson(fixed_totals, fixed_totals, traced).sum(-1)

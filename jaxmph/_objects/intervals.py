@@ -115,7 +115,8 @@ def _test_statistic(
         found = part.inversion.profile(rows, np.where(np.isnan(estimate), np.nan, values))
         return np.maximum(found, 0.0) * method.factor(fit.y.sum(1)[rows])
     forward, slope, _ = method.transform
-    return ((forward(estimate) - forward(values)) / (part.se[rows] * slope(estimate))) ** 2
+    z = (forward(estimate) - forward(values)) / (part.se[rows] * slope(estimate))
+    return np.where(values == estimate, 0.0, z**2)
 
 
 def tests(fit: Solved, function: Callable | str, value: Any, method: Method) -> Test:

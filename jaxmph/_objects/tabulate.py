@@ -67,7 +67,7 @@ def tabulate(
     ]
     codes, found, orders = zip(*encoded, strict=True)
     names = [
-        f"axis{name}" if isinstance(name, int) and not hasattr(data, "columns") else name
+        f"axis{name}" if isinstance(name, int) and not hasattr(type(data), "columns") else name
         for name in names
     ]
     table = Table._from_records(codes, weights, Labels.of(names, found, orders))
@@ -80,7 +80,7 @@ def _columns(data: Any) -> dict[Any, Any]:
     """Each column as a NumPy array or a narwhals series."""
     if isinstance(data, Mapping):
         columns = {name: _column(values) for name, values in data.items()}
-    elif isinstance(data, np.ndarray | list | tuple) or not hasattr(data, "columns"):
+    elif isinstance(data, np.ndarray | list | tuple) or not hasattr(type(data), "columns"):
         records = np.asarray(data) if hasattr(data, "dtype") else np.array(data, object)
         if records.ndim != 2:
             raise InputError(
@@ -194,7 +194,7 @@ def _factorise(column: Any) -> tuple[np.ndarray, list, tuple[list, Order] | None
         if column.dtype == nw.Enum or (
             column.dtype == nw.Categorical and isinstance(native, pd.Series)
         ):
-            levels = column.cat.get_categories().to_list()
+            levels = list(native.cat.categories if isinstance(native, pd.Series) else column.dtype.categories)  # type: ignore
             numeric = all(isinstance(level, numbers.Real) for level in levels)
             chosen = nw.is_ordered_categorical(column) or levels != sorted(
                 levels, key=None if numeric else str

@@ -1,7 +1,10 @@
 """Compilation: tuned when we are called with data, plain inside a user's transformation."""
 
+import contextlib
 import functools
+import gc
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import jax
@@ -12,6 +15,7 @@ F = TypeVar("F", bound=Callable)
 
 # Our arrays are too small to gain from XLA's library kernels, and they fill wide vectors.
 _CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+_new_code: list[Callable] = []
 
 
 def is_traced(tree: Any) -> bool:
@@ -31,14 +35,21 @@ def compiled(*static: str, quick: bool = False) -> Callable[[F], F]:
     def decorate(function: F) -> F:
         plain = jax.jit(function, static_argnames=static)
 
+        @functools.wraps(function)
+        def noting_each_trace(*arguments: Any, **options: Any) -> Any:
+            _new_code.append(function)
+            return function(*arguments, **options)
+
         @functools.cache
         def tuned() -> Callable:
-            return jax.jit(function, static_argnames=static, compiler_options=_options(quick))
+            return jax.jit(noting_each_trace, static_argnames=static, compiler_options=_options(quick))
 
         @functools.wraps(function)
         def call(*arguments: Any, **options: Any) -> Any:
             if is_traced((arguments, options)):
                 return plain(*arguments, **options)
+            if _new_code:
+                _make_room()
             with jax.core.eval_context():  # data stays data, even beneath a user's jit
                 try:
                     return tuned()(*arguments, **options)
@@ -50,6 +61,17 @@ def compiled(*static: str, quick: bool = False) -> Callable[[F], F]:
         return cast(F, call)
 
     return decorate
+
+
+def _make_room() -> None:
+    """Each compiled model holds about a thousand memory maps, and Linux kills a process at its
+    limit. So when they are two thirds gone, drop the compiled code."""
+    _new_code.clear()
+    with contextlib.suppress(OSError):
+        limit = int(Path("/proc/sys/vm/max_map_count").read_text())
+        if Path("/proc/self/maps").read_bytes().count(b"\n") > 2 * limit / 3:
+            jax.clear_caches()
+            gc.collect()
 
 
 def maybe_any(flags: jax.Array) -> bool:

@@ -27,7 +27,8 @@ _MESSAGES = {
     Status.CONVERGED: "the optimality conditions hold",
     Status.ITERATION_LIMIT: (
         "no maximum was reached within the iteration budget; raise max_iterations, give a "
-        "start, and check that the functions are twice differentiable"
+        "start, and check that the functions are twice differentiable and that no "
+        "parameter needs to be infinite"
     ),
     Status.INFEASIBLE: (
         "the model is infeasible: no table was found that satisfies it and gives the observed "
