@@ -18,7 +18,6 @@ from jax.extend import core
 
 from .._errors import InputError, InputWarning, warn
 from .marks import Mark
-from .rewrites import REWRITES
 
 # JAX remembers jitted helpers and named branches; a new value here makes it look at them again.
 _epoch = jax.make_user_context(0)
@@ -105,10 +104,7 @@ class Program(eqx.Module):
 
         for equation, inputs, outputs in self.steps.steps:
             primitive, operands = equation.primitive, [read(source) for source in inputs]
-            rewrite = REWRITES.get(primitive.name)
-            result = rewrite(*operands, **equation.params) if rewrite else None
-            if result is None:
-                result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+            result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
             values.update(
                 zip(outputs, result if primitive.multiple_results else [result], strict=True)
             )

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._solver.linalg import dot
-from .._solver.problem import Function, Problem, per_table, with_jacobian
+from .._solver.lanes import per_table
+from .._solver.problem import Function, Problem, with_jacobian
 from .point import Neighbourhood, Point
 
 AT_ONCE = 2**20  # entries of a Jacobian

@@ -9,7 +9,8 @@ from jax import Array
 from .._solver.barrier import smallest_count
 from .._solver.frame import frame_at
 from .._solver.linalg import dot
-from .._solver.problem import Function, Problem, Tables, per_table, with_jacobian
+from .._solver.lanes import per_table
+from .._solver.problem import Function, Problem, Tables, with_jacobian
 from .point import Neighbourhood, Point
 from .statistics import pearson, power_divergence
 

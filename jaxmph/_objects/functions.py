@@ -8,7 +8,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._functions.program import Program
-from .._functions.rewrites import product
 from .._solver.compiled import array_module
 from .._solver.strata import Strata
 
@@ -44,7 +43,7 @@ class Constraints(eqx.Module):
         if self.complement is not None:
             ends = [self.equalities, self.equalities + self.complement.shape[1]]
             h, link, inequalities = jnp.split(values, ends)
-            values = jnp.concatenate([h, product(self.complement, link), inequalities])
+            values = jnp.concatenate([h, self.complement @ link, inequalities])
         return values if self.real is None else jnp.where(self.real, values, 0.0)
 
     def spread(self, multipliers: Any) -> Any:
@@ -76,7 +75,7 @@ class Coefficients(eqx.Module):
     inverse: Any
 
     def __call__(self, x: Array) -> Array:
-        return product(self.inverse, self.link(x))
+        return self.inverse @ self.link(x)
 
 
 class AtStructuralZeros(eqx.Module):

@@ -18,7 +18,8 @@ from .._functions.survey import rank
 from .._inference.delta import Delta
 from .._inference.point import Point
 from .._solver.parametric import solve_parametric
-from .._solver.problem import Problem, per_table
+from .._solver.lanes import per_table
+from .._solver.problem import Problem
 from .base import BaseModel, read_plan
 from .design import Design, Names
 from .drawing import read_count

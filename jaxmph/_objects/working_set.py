@@ -17,7 +17,8 @@ from jax import Array
 from .._errors import FitError, InputError
 from .._functions import probes
 from .._inference.point import Neighbourhood, Point
-from .._solver.problem import Problem, per_table
+from .._solver.lanes import per_table
+from .._solver.problem import Problem
 from .._solver.schedule import Block, Solution
 from .._solver.status import Status
 from . import pricing

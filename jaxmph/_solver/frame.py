@@ -15,7 +15,8 @@ from jax import Array
 
 from .linalg import apply, dot
 from .normals import DenseNormals, LinkNormals, SpanNormals
-from .problem import Problem, Tables, per_table
+from .lanes import per_table
+from .problem import Problem, Tables
 from .strata import Strata
 
 

@@ -9,7 +9,8 @@ from jax import Array, lax
 from .barrier import VANISHING, deviance, fitted_counts
 from .chunks import tables_first, tables_last
 from .direction import local_model
-from .problem import Problem, per_table
+from .lanes import per_table
+from .problem import Problem
 from .schedule import Block, Solution, solve
 from .status import Status
 

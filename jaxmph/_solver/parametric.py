@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .barrier import FINAL_BARRIER, deviance, smallest_count
-from .problem import Problem, per_table
+from .lanes import per_table
+from .problem import Problem
 from .schedule import Solution, input_status
 from .status import RUNNING, Status
 
@@ -48,7 +49,7 @@ def solve_parametric(
         rival = 2 * totals.max() * jnp.where(others, polished.loss, jnp.inf).min()
         return jax.tree.map(lambda x: x[best], polished), rival
 
-    best, rival = per_table(fit)(
+    best, rival = jax.vmap(fit, -1, -1)(
         counts, jnp.broadcast_to(tables.totals, counts.shape) * (problem.strata.total(counts) > 0)
     )
     m, unit = per_table(family)(best.theta) * tables.totals, smallest_count(tables)

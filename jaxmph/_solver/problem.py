@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .lanes import per_table
 from .strata import Strata
 
 # A function of the cells. As part of a problem it is a pytree, so that its arrays are data.
@@ -153,11 +154,6 @@ class Problem(eqx.Module):
 
 def _no_constraints(x: Array) -> Array:
     return x[:0]
-
-
-def per_table(function: Callable) -> Callable:
-    """Map a function of one table over the last axis."""
-    return jax.vmap(function, in_axes=-1, out_axes=-1)
 
 
 def with_jacobian(function: Function, reverse: bool) -> Callable[[Array], tuple[Array, Array]]:
