@@ -1,6 +1,5 @@
 """Learn about functions from their values at fixed tables, so that every verdict is reproducible."""
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,42 +7,40 @@ import jax
 import numpy as np
 from jax import Array
 
-from .._solver.compiled import compiled
+from .._solver.compiled import FEW_CELLS, compiled
 from .._solver.problem import Function, with_jacobian
 
 COUNT = 8
 Evaluate = Callable[[np.ndarray], np.ndarray]  # from (points, cells) to (points, components)
 
 
+@compiled()
 def _values(function: Function, points: Array) -> Array:
     return jax.vmap(function)(points)
 
 
+@compiled()
 def _slopes(function: Function, point: Array, directions: Array) -> Array:
     return jax.vmap(lambda v: jax.jvp(function, (point,), (v,))[1])(directions)
 
 
+@compiled("reverse")
 def _linearised(function: Function, point: Array, reverse: bool) -> tuple[Array, Array]:
     return with_jacobian(function, reverse)(point)
 
 
-@functools.cache
-def _compile(job: Callable, small: bool) -> Callable:
-    return compiled(*["reverse"] * (job is _linearised), quick=small)(job)
-
-
 def values(function: Function, points: np.ndarray) -> np.ndarray:
-    return np.asarray(_compile(_values, points.shape[1] < 200)(function, points))
+    return np.asarray(_values(function, points, quick=points.shape[1] < FEW_CELLS))
 
 
 def slopes(function: Function, point: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    return np.asarray(_compile(_slopes, len(point) < 200)(function, point, directions))
+    return np.asarray(_slopes(function, point, directions, quick=len(point) < FEW_CELLS))
 
 
 def linearised(
     function: Function, point: np.ndarray, reverse: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    result, jacobian = _compile(_linearised, len(point) < 200)(function, point, reverse=reverse)
+    result, jacobian = _linearised(function, point, reverse=reverse, quick=len(point) < FEW_CELLS)
     return np.asarray(result), np.asarray(jacobian)
 
 

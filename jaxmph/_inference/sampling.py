@@ -89,5 +89,11 @@ def _poisson(key: Array, mean: Array) -> Array:
         accepted = (k >= 0) & (jnp.log(v * bound / (a / edge**2 + b)) <= chance)
         return jnp.where((counts < 0) & accepted, k, counts), key
 
-    counts, key = lax.while_loop(lambda state: (state[0] < 0).any(), propose, (jnp.where(jnp.isfinite(mean), -1.0, jnp.nan), key))
-    return jnp.where(wanted < mean, jax.random.binomial(key, counts, jnp.minimum(wanted / mean, 1.0)), counts)
+    counts, key = lax.while_loop(
+        lambda state: (state[0] < 0).any(),
+        propose,
+        (jnp.where(jnp.isfinite(mean), -1.0, jnp.nan), key),
+    )
+    return jnp.where(
+        wanted < mean, jax.random.binomial(key, counts, jnp.minimum(wanted / mean, 1.0)), counts
+    )

@@ -70,4 +70,6 @@ def log_poisson(y: Any, m: Any, traced: bool) -> Any:
 
 def log_likelihood(y: Any, m: Any, fixed_totals: Any, traced: bool) -> Any:
     """Poisson terms for every cell, less those of the totals that were fixed."""
-    return log_poisson(y, m, traced).sum(-1) - log_poisson(fixed_totals, fixed_totals, traced).sum(-1)
+    return log_poisson(y, m, traced).sum(-1) - log_poisson(fixed_totals, fixed_totals, traced).sum(
+        -1
+    )

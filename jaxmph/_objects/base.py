@@ -1,6 +1,7 @@
 """What every kind of model can do: fit, bootstrap and simulate."""
 
 import abc
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -135,7 +136,8 @@ def _solve(model: BaseModel, y: Any, batch: bool, start: Any, budget: int) -> li
     def job(setup: Setup, y: Any, batch: bool) -> Solved:
         return model._fit_rows(setup, y, batch, read_start(setup, start, y), budget)
 
-    return analyse([model._set_up], y, batch, job, whole=start is not None)
+    set_up = functools.partial(type(model)._set_up, model)  # an Equinox bound method costs 20 µs
+    return analyse([set_up], y, batch, job, whole=start is not None)
 
 
 def concrete(fit: Solved, action: str) -> Solved:

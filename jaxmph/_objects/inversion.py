@@ -165,5 +165,7 @@ class Inversion:
             x = np.where(finite[end] & (abs(x) < 1e-6) & ~crossing, 0.0, x)
             values[end] = np.where(found & root.success, place(x, end), np.nan)
             # No range ends hundreds of standard errors out: the solver has met a pole.
-            values[end] = np.where(finite[end] & ~crossing & (x > 7), sides[end] * np.inf, values[end])
+            values[end] = np.where(
+                finite[end] & ~crossing & (x > 7), sides[end] * np.inf, values[end]
+            )
         return values, connected

@@ -8,21 +8,18 @@ import numpy as np
 from .._inference.point import Point
 from .._solver.blocks import ONE_TABLE, batch_sizes, over_blocks
 from .._solver.chunks import map_selected
-from .._solver.compiled import compiled
+from .._solver.compiled import FEW_CELLS, compiled
 from .._solver.problem import Problem
 from .._solver.schedule import Block, Solution, solve
 
 BUDGET = 200
 
 
+@compiled("kernel", "width", "options")
 def _map_tables(
     kernel: Callable, shared: tuple, data: Any, selected: Any, width: int, options: tuple
 ) -> Any:
     return map_selected(lambda data: kernel(*shared, data, *options), data, selected, width)
-
-
-_for_batch = compiled("kernel", "width", "options")(_map_tables)
-_for_one = compiled("kernel", "width", "options", quick=True)(_map_tables)
 
 
 def run_kernel(
@@ -39,16 +36,17 @@ def run_kernel(
     The first of ``shared`` is the problem. Options are compiled in.
     """
     sizes = batch_sizes(shared[0]) if batch else ONE_TABLE
-    run = _for_batch if batch or not quick or shared[0].cells > 200 else _for_one
+    quick = quick and not batch and shared[0].cells < FEW_CELLS
 
     def job(data: Any, selected: Any) -> Any:
-        return run(
+        return _map_tables(
             shared=shared,
             data=data,
             selected=selected,
             kernel=kernel,
             width=sizes.width,
             options=options,
+            quick=quick,
         )
 
     return over_blocks(job, data, selected, sizes.block)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._errors import FitError, FitWarning, InputError, warn
-from .._solver.blocks import batch_sizes
+from .._solver.blocks import batch_sizes, float_copy
 from .._solver.compiled import array_module, is_traced
 from .._solver.implicit import solve_differentiably
 from .._solver.schedule import Block
@@ -19,7 +19,7 @@ from .solved import Solved
 
 def variables(layout: Layout, counts: Any, batch: bool) -> Any:
     """The counts as the solver orders them, in an array of our own."""
-    y = layout.gather(counts).astype(float)
+    y = float_copy(layout.gather(counts))
     if layout.space.impossible is None:
         return y
     stray = (counts != 0) & layout.space.impossible

@@ -194,7 +194,9 @@ def _factorise(column: Any) -> tuple[np.ndarray, list, tuple[list, Order] | None
         if column.dtype == nw.Enum or (
             column.dtype == nw.Categorical and isinstance(native, pd.Series)
         ):
-            levels = list(native.cat.categories if isinstance(native, pd.Series) else column.dtype.categories)  # type: ignore
+            levels = list(
+                native.cat.categories if isinstance(native, pd.Series) else column.dtype.categories
+            )  # type: ignore
             numeric = all(isinstance(level, numbers.Real) for level in levels)
             chosen = nw.is_ordered_categorical(column) or levels != sorted(
                 levels, key=None if numeric else str

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from .lanes import log
 from .problem import Problem, Tables
 from .status import Status
 
@@ -80,4 +81,4 @@ def fitted_counts(problem: Problem, y: Array, m: Array, rate: Array) -> Array:
 def deviance(y: Array, m: Array) -> Array:
     """G², in a form that loses no digits when huge counts fit closely."""
     ratio = jnp.where(y > 0, m / jnp.where(y > 0, y, 1.0), 1.0)
-    return 2 * jnp.where(y > 0, y * ((ratio - 1) - jnp.log(ratio)), m).sum(0)
+    return 2 * jnp.where(y > 0, y * ((ratio - 1) - log(ratio)), m).sum(0)

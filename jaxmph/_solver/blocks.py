@@ -3,6 +3,7 @@
 import collections
 import functools
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -122,14 +123,33 @@ def over_blocks(job: Callable[[Any, Any], T], data: Any, selected: Any, size: in
         return run(0)
     if xp is not np:
         return jax.tree.map(lambda *parts: xp.concatenate(parts), *map(run, firsts))
-    whole = None
-    for first, part in zip(firsts, in_threads(run, firsts, worker_count()), strict=True):
-        if whole is None:
-            whole = jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part)
+    whole, lock = [], threading.Lock()
+
+    def store(first: int) -> None:
+        part = run(first)
+        with lock:
+            if not whole:
+                whole.append(jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part))
         for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
             target[first : first + size] = source
-    assert whole is not None
-    return whole
+
+    list(in_threads(store, firsts, worker_count()))
+    return whole[0]
+
+
+def float_copy(x: Any) -> Any:
+    """``x.astype(float)``; a large batch is shared among the threads."""
+    if not isinstance(x, np.ndarray) or x.size < 2**18:
+        return x.astype(float)
+    copy, step = np.empty(x.shape), -(-len(x) // worker_count())
+    list(
+        in_threads(
+            lambda i: np.copyto(copy[i : i + step], x[i : i + step]),
+            range(0, len(x), step),
+            worker_count(),
+        )
+    )
+    return copy
 
 
 def _like(tree: T, xp: Any) -> T:

@@ -5,16 +5,21 @@ import functools
 import gc
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 T = TypeVar("T")
-F = TypeVar("F", bound=Callable)
 
-# Our arrays are too small to gain from XLA's library kernels, and they fill wide vectors.
-_CPU_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "", "xla_cpu_prefer_vector_width": 512}
+_CPU_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",  # our arrays are too small for library kernels
+    "xla_cpu_prefer_vector_width": 512,
+    # Keep the barriers of linalg.settled, and leave the cores to our own threads.
+    "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+FEW_CELLS = 40  # for one table this small, compiling takes far longer than any number of runs
 _new_code: list[Callable] = []
 
 
@@ -26,13 +31,16 @@ def is_traced(tree: Any) -> bool:
 def _options(quick: bool) -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return {}
-    return _CPU_OPTIONS | ({"xla_backend_optimization_level": 0} if quick else {})
+    if not quick:
+        return _CPU_OPTIONS
+    older = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+    return _CPU_OPTIONS | {"xla_backend_optimization_level": 0} | older
 
 
-def compiled(*static: str, quick: bool = False) -> Callable[[F], F]:
-    """Like ``jax.jit``. A quick function compiles sooner and runs slower."""
+def compiled(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Like ``jax.jit``. A call with ``quick=True`` compiles sooner and runs slower."""
 
-    def decorate(function: F) -> F:
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
         plain = jax.jit(function, static_argnames=static)
 
         @functools.wraps(function)
@@ -41,24 +49,26 @@ def compiled(*static: str, quick: bool = False) -> Callable[[F], F]:
             return function(*arguments, **options)
 
         @functools.cache
-        def tuned() -> Callable:
-            return jax.jit(noting_each_trace, static_argnames=static, compiler_options=_options(quick))
+        def tuned(quick: bool) -> Callable:
+            return jax.jit(
+                noting_each_trace, static_argnames=static, compiler_options=_options(quick)
+            )
 
         @functools.wraps(function)
-        def call(*arguments: Any, **options: Any) -> Any:
+        def call(*arguments: Any, quick: bool = False, **options: Any) -> Any:
             if is_traced((arguments, options)):
                 return plain(*arguments, **options)
             if _new_code:
                 _make_room()
             with jax.core.eval_context():  # data stays data, even beneath a user's jit
                 try:
-                    return tuned()(*arguments, **options)
+                    return tuned(quick)(*arguments, **options)
                 except jax.errors.JaxRuntimeError as error:
                     if "compile option" not in str(error):
                         raise
                     return plain(*arguments, **options)  # a later XLA has dropped an option
 
-        return cast(F, call)
+        return call
 
     return decorate
 

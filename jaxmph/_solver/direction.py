@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .frame import Frame, frame_at
-from .linalg import dot, solve_projected
+from .linalg import dot, settled, solve_projected
 from .problem import Function, Problem, Tables
 
 # Some cells vanish faster than the barrier. The likelihood is all but flat in them, so they get
@@ -45,7 +45,7 @@ class LocalModel(NamedTuple):
                 steps = frame.keep_totals(steps) + frame.lift(shifts - frame.coordinates(steps))
             return steps, jnp.ones(steps.shape[-1], bool)
         normal = frame.lift(shifts)
-        right = gradients - self.hessian(normal)
+        right = settled(gradients - self.hessian(normal))
         along, definite = solve_projected(self.hessian, frame.tangent, right)
         return normal + along, definite
 
@@ -78,7 +78,10 @@ def local_model(
     diagonal = targets / weights + jnp.where(problem.is_cell & (m < DAMPING * pseudo), DAMPING, 0.0)
     diagonal += steadying / weights
     return LocalModel(
-        frame, gradient, push, lambda u: diagonal * u - frame.stretch * curvature(frame.stretch * u)
+        frame,
+        gradient,
+        push,
+        lambda u: diagonal * u - frame.stretch * settled(curvature(settled(frame.stretch * u))),
     )
 
 
@@ -98,7 +101,9 @@ def search_direction(
         requests.append((push, jnp.zeros_like(shift)))
     if problem.end is not None:
         requests.append((jnp.zeros_like(m), jnp.zeros_like(shift).at[-1].set(1.0)))
-    steps, trusted = model.respond(*map(jnp.stack, zip(*requests, strict=True)), second_order)
+    stacked = (settled(jnp.stack(each)) for each in zip(*requests, strict=True))
+    steps, trusted = model.respond(*stacked, second_order)
+    steps = settled(steps)
     step, path = steps[0], steps[1] if second_order else jnp.zeros_like(m)
     if hessian is not None:
         normal = frame.lift(shift)
@@ -114,8 +119,8 @@ def search_direction(
     pull, rate = frame.coordinates(expected - gradient), path / frame.root
     if not second_order:
         # Scoring does not follow the path: it settles only cells that plainly vanish or stay.
-        settled = m > 1e7 * pseudo if problem.logarithmic else (pseudo == 0) | (m < 100 * pseudo)
-        rate, trusted = 1.0 * (m < 100 * pseudo), settled.all(0)
+        plain = m > 1e7 * pseudo if problem.logarithmic else (pseudo == 0) | (m < 100 * pseudo)
+        rate, trusted = 1.0 * (m < 100 * pseudo), plain.all(0)
     misfit = misfits.max(0, initial=0.0)
     return Direction(frame, gradient, violation, misfit, step, pull, rate, trusted)
 

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .linalg import apply, dot
+from .linalg import apply, dot, settled
 from .normals import DenseNormals, LinkNormals, SpanNormals
 from .lanes import per_table
 from .problem import Problem, Tables
@@ -114,7 +114,7 @@ def frame_at(
         values = values.at[-1].add(-tables.aim)
     if support is not None:
         stretch = jnp.where(support, stretch, 0.0)
-    rows = jacobian * stretch
+    rows = settled(jacobian * stretch)
     own = len(rows) - (problem.statistic is not None)
     first = 0 if problem.link is None else own  # the components of a link contradict nothing
     residuals, lengths = (

@@ -15,6 +15,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
+from .linalg import settled
+
 SMALL = 4096  # multiplications; a larger product is left to a library
 _ELEMENTWISE = {
     *("add", "add_any", "sub", "mul", "div", "pow", "max", "min", "select_n", "clamp"),
@@ -30,7 +32,9 @@ def per_table(function: Callable) -> Callable:
         examples = [jax.ShapeDtypeStruct(x.shape[:-1], x.dtype) for x in arguments]
         closed, shapes = jax.make_jaxpr(lambda *x: function(*x), return_shape=True)(*examples)
         results = _evaluate(closed, [(x, True) for x in arguments], width)
-        return jax.tree.unflatten(jax.tree.structure(shapes), [_spread(*each, width) for each in results])
+        return jax.tree.unflatten(
+            jax.tree.structure(shapes), [_spread(*each, width) for each in results]
+        )
 
     return mapped
 
@@ -70,7 +74,12 @@ def _apply(equation: Any, operands: list[tuple[Any, bool]], width: int) -> list[
         found = bind(*given)
     elif name in _ELEMENTWISE:
         shape = (*equation.outvars[0].aval.shape, width)
-        found = bind(*(x if not flag and not np.ndim(x) else _stretch(x, flag, shape) for x, flag in operands))
+        found = bind(
+            *(
+                x if not flag and not np.ndim(x) else _stretch(x, flag, shape)
+                for x, flag in operands
+            )
+        )
     elif name in ("concatenate", "stack", "split", "unstack"):
         found = bind(*(_spread(*each, width) for each in operands))
     elif name in _INDEXING and not flags[1]:
@@ -90,6 +99,27 @@ def _stretch(x: Any, mapped: bool, shape: tuple[int, ...]) -> Array:
     return lax.broadcast_in_dim(x, shape, (*axes, len(shape) - 1) if mapped else axes)
 
 
+@jax.custom_jvp
+def log(x: Array) -> Array:
+    """``jnp.log`` to within two units in the last place. On a CPU, XLA takes that one number at a
+    time, and it would be a third of an iteration."""
+    if x.dtype != float or x.shape[-1] == 1 or jax.default_backend() != "cpu":
+        return jnp.log(x)
+    x = settled(x)
+    bits = lax.bitcast_convert_type(x, np.int64)
+    exponent = (bits - np.float64(0.5**0.5).view(np.int64)) >> 52
+    mantissa = lax.bitcast_convert_type(bits - (exponent << 52), np.float64)  # from √½ to √2
+    s, series = (mantissa - 1) / (mantissa + 1), 0.0
+    for odd in range(21, 1, -2):  # the log of the mantissa is 2 artanh s
+        series = (series + 2 / odd) * s * s
+    found = exponent * math.log(2) + (2 * s + s * series)
+    edge = jnp.where(x == 0, -jnp.inf, jnp.where(x > 0, x, jnp.nan))
+    return settled(jnp.where((x > 0) & (x < jnp.inf), found, edge))
+
+
+log.defjvps(lambda change, _, x: change / x)
+
+
 def _reshape(x: Array, *, new_sizes: tuple, dimensions: Any, **_: Any) -> Array | None:
     return lax.reshape(x, (*new_sizes, x.shape[-1])) if dimensions is None else None
 
@@ -106,7 +136,9 @@ def _dot(left: Array, right: Array, *, dimension_numbers: tuple, **_: Any) -> Ar
     """A small product as a multiplication and a sum, rather than a call for each table."""
     (left_summed, right_summed), (left_shared, right_shared) = dimension_numbers
     paired = (*left_summed, *left_shared)
-    work = math.prod(left.shape[:-1] + right.shape[:-1]) / max(math.prod(left.shape[a] for a in paired), 1)
+    work = math.prod(left.shape[:-1] + right.shape[:-1]) / max(
+        math.prod(left.shape[a] for a in paired), 1
+    )
     if work > SMALL or left.dtype != float or right.dtype != float:
         return None
     left = jnp.moveaxis(left, paired, range(len(paired)))
@@ -124,16 +156,22 @@ def _cumsum(x: Array, *, axis: int, reverse: bool, **_: Any) -> Array | None:
     return jnp.where(mask, jnp.expand_dims(x, axis + 1), 0).sum(axis)
 
 
-def _gather(x: Array, indices: Array, *, dimension_numbers: Any, slice_sizes: tuple, **options: Any) -> Array:
+def _gather(
+    x: Array, indices: Array, *, dimension_numbers: Any, slice_sizes: tuple, **options: Any
+) -> Array:
     last = len(dimension_numbers.offset_dims) + indices.ndim - 1
     numbers = dimension_numbers._replace(offset_dims=(*dimension_numbers.offset_dims, last))
     kept = {name: options[name] for name in ("mode", "fill_value")}
     return lax.gather(x, indices, numbers, (*slice_sizes, x.shape[-1]), **kept)
 
 
-def _scatter_add(x: Array, indices: Array, updates: Array, *, dimension_numbers: Any, mode: Any, **_: Any) -> Array:
+def _scatter_add(
+    x: Array, indices: Array, updates: Array, *, dimension_numbers: Any, mode: Any, **_: Any
+) -> Array:
     window = (*dimension_numbers.update_window_dims, updates.ndim - 1)
-    return lax.scatter_add(x, indices, updates, dimension_numbers._replace(update_window_dims=window), mode=mode)
+    return lax.scatter_add(
+        x, indices, updates, dimension_numbers._replace(update_window_dims=window), mode=mode
+    )
 
 
 _RULES: dict[str, Callable[..., Array | None]] = {
@@ -142,5 +180,6 @@ _RULES: dict[str, Callable[..., Array | None]] = {
     "transpose": _transpose,
     "dot_general": _dot,
     "cumsum": _cumsum,
+    "log": lambda x, **_: log(x),
 }
 _INDEXING: dict[str, Callable[..., Array]] = {"gather": _gather, "scatter-add": _scatter_add}

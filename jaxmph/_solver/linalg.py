@@ -18,6 +18,11 @@ def dot(a: Array, b: Array) -> Array:
     return (a * b).sum(-2)
 
 
+def settled(x: Array) -> Array:
+    """Compute ``x`` once. XLA would otherwise recompute it inside each of its uses."""
+    return lax.optimization_barrier(x)
+
+
 def apply(matrix: Array, vectors: Array) -> Array:
     """(r, c, B) times (..., c, B), table by table."""
     if matrix.shape[-1] == 1 and matrix.size > 2048:
@@ -43,7 +48,7 @@ def orthonormalise(rows: Array, lengths: Array, rank: int | None = None) -> tupl
         square = dot(row, row)
         independent = square > (DEPENDENT * length) ** 2
         scale = jnp.where(independent, lax.rsqrt(jnp.where(independent, square, 1.0)), 0.0)
-        row, mix = row * scale, mix * scale
+        row, mix = settled(row * scale), mix * scale
         overlap = apply(rows, row)[:, None]
         return (rows - overlap * row, transform - overlap * mix), (row, mix)
 
@@ -90,8 +95,10 @@ def solve_projected(
         right = jnp.concatenate([right, probe[None]])
         solution, definite = _conjugate_gradients(operator, project, project(right))
         return project(solution[:-1]), definite.all(0)
-    eye = jnp.broadcast_to(np.eye(size)[:, :, None], (size, *right.shape[1:]))
-    matrix = project(project(operator(eye) - eye).swapaxes(0, 1)) + eye
+    eye = settled(jnp.broadcast_to(np.eye(size)[:, :, None], (size, *right.shape[1:])))
+    matrix = settled(
+        project(settled(settled(project(settled(operator(eye) - eye))).swapaxes(0, 1))) + eye
+    )
     solution, definite = _eliminate(matrix, project(right))
     return project(solution), definite
 
@@ -100,7 +107,7 @@ def _eliminate(matrix: Array, right: Array) -> tuple[Array, Array]:
     """Gauss-Jordan elimination that raises bad pivots, after Gill and Murray."""
     size = len(matrix)
     index = np.arange(size)[:, None]
-    bound = (matrix * np.eye(size)[:, :, None]).max((0, 1), initial=1.0) * (1 + 1e-9)
+    bound = matrix.reshape(size * size, -1)[:: size + 1].max(0, initial=1.0) * (1 + 1e-9)
 
     def eliminate(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         columns, definite = state
@@ -110,10 +117,11 @@ def _eliminate(matrix: Array, right: Array) -> tuple[Array, Array]:
         raised = jnp.maximum(jnp.maximum(abs(column[j]), 2 * least), 0.1)
         pivot = jnp.where(definite, jnp.maximum(column[j], 1e-15), raised)
         row = columns[:, j][:, None] / pivot
-        return jnp.where(index == j, row, columns - row * column), definite
+        row, column = settled(row), settled(column)
+        return settled(jnp.where(index == j, row, columns - row * column)), definite
 
     start = jnp.concatenate([matrix, right]), jnp.ones_like(bound, bool)
-    columns, definite = lax.fori_loop(0, size, eliminate, start)
+    columns, definite = lax.fori_loop(0, size, eliminate, start, unroll=2)
     return columns[size:], definite
 
 

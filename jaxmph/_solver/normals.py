@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from .linalg import apply, dot, orthonormalise
+from .linalg import apply, dot, orthonormalise, settled
 
 Project = Centre = Callable[[Array], Array]
 
@@ -22,7 +22,7 @@ class DenseNormals(NamedTuple):
         cls, rows: Array, lengths: Array, project: Project, rank: int | None, careful: bool
     ) -> "DenseNormals":
         """The normals that ``rows`` add to those which ``project`` removes."""
-        rows = project(rows)
+        rows = settled(project(rows))
         basis, transform = orthonormalise(rows, lengths, rank)
         if rank:
             # A subset of redundant constraints can hold where the rest fail, so fit all of them.

@@ -13,7 +13,7 @@ from jax import Array, lax
 from . import optima
 from .barrier import FINAL_BARRIER, State, smallest_count, take_limit
 from .chunks import choose, map_selected, tables_first, tables_last, update_selected
-from .compiled import compiled, is_traced, maybe_any
+from .compiled import FEW_CELLS, compiled, is_traced, maybe_any
 from .iterate import iterate
 from .problem import Problem
 from .status import RUNNING, SKIPPED, Status
@@ -47,7 +47,8 @@ def solve(
     problem: Problem, block: Block, selected: Array, budget: int, width: int, restart: bool = True
 ) -> Solution:
     """Fit the selected tables of a block, ``width`` at a time."""
-    solution, unsolved = _score(problem, block, selected, budget, width=width)
+    how = {"width": width, "quick": len(selected) == 1 and problem.cells < FEW_CELLS}
+    solution, unsolved = _score(problem, block, selected, budget, **how)
     if problem.rows == 0 and problem.statistic is None:
         return solution
     curved = problem.geometry == "curved"
@@ -55,11 +56,9 @@ def solve(
     def phase(number: Array | int, carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
         solution, pending = carry
         if maybe_any(pending):
-            solution, pending = _newton(
-                problem, block, solution, pending, number, budget, width=width
-            )
+            solution, pending = _newton(problem, block, solution, pending, number, budget, **how)
         if curved and (is_traced(number) or number == 0) and maybe_any(solution.suspect):
-            solution, pending = _screen(problem, block, solution, pending, number, width=width)
+            solution, pending = _screen(problem, block, solution, pending, number, **how)
         return solution, pending
 
     phases = 2 if restart else 1

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .direction import Direction
+from .lanes import log
 from .linalg import dot
 from .problem import Problem, Tables
 
@@ -39,7 +40,7 @@ def line_search(
 
     def attempt(length: Array, exponential: bool) -> tuple[Array, Array]:
         trial = along_arc(problem, tables, m, length * move, exponential)
-        gain = (targets * jnp.log(trial / m) - problem.mass(trial - m)).sum(0)
+        gain = (targets * log(trial / m) - problem.mass(trial - m)).sum(0)
         change = frame.whiten(problem.values(trial, tables) - before)
         merit = dot(change, penalty * (violation + change / 2) - pull) - gain
         return trial, jnp.where(jnp.isfinite(merit), merit, jnp.inf)
