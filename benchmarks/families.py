@@ -16,6 +16,7 @@ class Family(NamedTuple):
     scale: str = "p"
     fixed: bool = True
     exact: Callable | None = None  # tables -> fitted counts; otherwise SciPy from many starts
+    logs_of_margins: bool = False
 
     def model(self):
         return mph.Model(self.h, plan=mph.Plan.by(*self.strata, fixed=self.fixed), scale=self.scale)
@@ -100,7 +101,7 @@ FAMILIES = {
     "no three-way term": Family(
         interactions, (3, 2, 2), scale="m", fixed=False, exact=proportional_fitting
     ),
-    "marginal logit shift": Family(shift, (4, 4)),
+    "marginal logit shift": Family(shift, (4, 4), logs_of_margins=True),
     "proportional odds": Family(proportional_odds, (2, 4), strata=(0,)),
     "kappa = 0.4": Family(lambda p: kappa(p) - 0.4, (3, 3)),
     "kappa = 0.85": Family(lambda p: kappa(p) - 0.85, (4, 4)),

@@ -126,11 +126,16 @@ def models(rng):
         return (p.sum(0) - p.sum(1)) @ jnp.arange(len(p))
 
     cases = [
-        ("independence", interactions, 2), ("independence", interactions, 4), ("independence", interactions, 6),
-        ("homogeneity", homogeneity, 2), ("homogeneity", homogeneity, 6), ("symmetry", symmetry, 5),
-        ("uniform association", uniform_association, 4), ("equal means", equal_means, 5),
-        ("gamma", lambda p: gamma(p) - 0.4, 4), ("kappa", lambda p: kappa(p) - 0.2, 5), ("shift", shift, 6),
-    ]  # fmt: skip
+        *(("independence", interactions, k) for k in (2, 4, 6)),
+        ("homogeneity", homogeneity, 2),
+        ("homogeneity", homogeneity, 6),
+        ("symmetry", symmetry, 5),
+        ("uniform association", uniform_association, 4),
+        ("equal means", equal_means, 5),
+        ("gamma", lambda p: gamma(p) - 0.4, 4),
+        ("kappa", lambda p: kappa(p) - 0.2, 5),
+        ("shift", shift, 6),
+    ]
     ratios = []
     for name, h, k in cases:
         ys, model, plain = (
@@ -144,7 +149,8 @@ def models(rng):
         assert np.nanmedian(abs(model.fit_many(ys).g2 - plain(ys))) < 1e-6
         ratios.append(theirs / ours)
         print(
-            f"{name:20} {k}x{k} {model.fit(ys[0]).df:3} df {show(ours):>9}  textbook {show(theirs):>9}  {ratios[-1]:.3g}x"
+            f"{name:20} {k}x{k} {model.fit(ys[0]).df:3} df {show(ours):>9}  textbook "
+            f"{show(theirs):>9}  {ratios[-1]:.3g}x"
         )
     print(f"geometric mean {np.exp(np.log(ratios).mean()):.3g}x, least {min(ratios):.3g}x")
 
@@ -222,7 +228,8 @@ print(timing.show(warm), f"{{timing.peak_gib():.2f}} GiB")"""
         )
         np.testing.assert_allclose(ours(), theirs(), rtol=1e-5)
         print(
-            f"{label}: {show(seconds(ours, WALL)[1])}, statsmodels {show(seconds(theirs, WALL)[1])} wall"
+            f"{label}: {show(seconds(ours, WALL)[1])}, statsmodels "
+            f"{show(seconds(theirs, WALL)[1])} wall"
         )
 
     for shape in [(8, 8, 8, 8), (8, 8, 8, 8, 10)]:
@@ -261,7 +268,8 @@ print(timing.show(time.perf_counter() - start), f"wall, {timing.peak_gib():.2f} 
     whole = seconds(lambda: model.bootstrap(y, replicates=count, key=0).p_value)[1]
     rest = whole - seconds(lambda: model.fit_many(ys).g2)[1]
     print(
-        f"drawing and reducing {show(rest / count)} a table, {rest / bare:.2f} times NumPy's bare draw"
+        f"drawing and reducing {show(rest / count)} a table, {rest / bare:.2f} times NumPy's bare "
+        "draw"
     )
 
 
@@ -318,8 +326,10 @@ def startup(rng):
         codes = {
             "start JAX": "import jax; jax.numpy.ones(1)",
             "import jaxmph": "import jaxmph",
-            "first fit and summary": "import jaxmph as m; m.models.marginal_homogeneity().fit(m.datasets.vision()).summary()",
-            "jaxmph fit": f"from jaxmph._edges.cli import main; main(['fit', {file!r}, '--counts', 'count', '--model', 'symmetry'])",
+            "first fit and summary": "import jaxmph as m\n"
+            "m.models.marginal_homogeneity().fit(m.datasets.vision()).summary()",
+            "jaxmph fit": "from jaxmph._edges.cli import main\n"
+            f"main(['fit', {file!r}, '--counts', 'count', '--model', 'symmetry'])",
         }
         for name, code in codes.items():
             print(f"{name:24} {show(min(in_fresh_process(code)[0] for _ in range(3)))} wall")
@@ -334,7 +344,8 @@ def gpu(rng):
         jnp.asarray(agreeing_tables(rng, (3, 3), 1000, 2**22)),
     )
     print(
-        f"dense 3x3 kappa: {len(ys) / seconds(lambda: model.fit_many(ys).g2, WALL)[1] / 1e6:.3g} million fits a second"
+        f"dense 3x3 kappa: {len(ys) / seconds(lambda: model.fit_many(ys).g2, WALL)[1] / 1e6:.3g} "
+        "million fits a second"
     )
     model, y = mph.models.marginal_homogeneity(), mph.datasets.vision()
     print(

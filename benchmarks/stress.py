@@ -81,11 +81,14 @@ def run(name, family, arguments):
         beaten = np.flatnonzero(fits.g2[: len(rivals)] > rivals + 1e-6 * (1 + rivals))
         # A low G² proves nothing unless the table is in the model.
         residuals = np.array(jax.vmap(family.h)(fits.p)).reshape(len(tables), -1)
+        if family.logs_of_margins:  # at an empty margin these are only rounding noise
+            residuals[~(fits.p.any(1) & fits.p.any(2)).all(1)] = 0
         suspicious = np.flatnonzero((np.isfinite(residuals) & (abs(residuals) > 1e-6)).any(1))
         unsolved = np.flatnonzero(~fits.converged)
         print(
             f"{name:24} n={n:<4} {seconds / len(tables) * 1e6:7.1f} us  unsolved {len(unsolved)}  "
-            f"beaten {len(beaten)} of {len(rivals)}  several maxima {fits.several_maxima.mean():.1%}",
+            f"beaten {len(beaten)} of {len(rivals)}  several maxima "
+            f"{fits.several_maxima.mean():.1%}",
             flush=True,
         )
         for i in unsolved[:2]:

@@ -44,6 +44,9 @@ def in_fresh_process(code):
 
 
 def peak_gib():
+    status = Path("/proc/self/status")
+    if status.exists():  # there ru_maxrss would include the parent's peak
+        return int(status.read_text().split("VmHWM:")[1].split()[0]) / 2**20
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
         2**30 if sys.platform == "darwin" else 2**20
     )

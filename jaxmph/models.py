@@ -28,7 +28,8 @@ __all__ = [
 
 
 def _on_p(h: Callable | None = None, **options: Any) -> Model:
-    return Model(h, **{"scale": "p"} | options)
+    options.setdefault("scale", "p")
+    return Model(h, **options)
 
 
 def given_probabilities(p: Any, **options: Any) -> Model:
@@ -36,7 +37,8 @@ def given_probabilities(p: Any, **options: Any) -> Model:
     p = np.array(p, float)
     if not (np.isfinite(p) & (p >= 0)).all() or abs(p.sum() - max(round(p.sum()), 1)) > 1e-9:
         raise InputError(
-            f"the probabilities must be at least 0 and sum to 1 in each stratum; these sum to {p.sum():.10g}"
+            "the probabilities must be at least 0 and sum to 1 in each stratum; these sum to "
+            f"{p.sum():.10g}"
         )
 
     @ready_made(shape=p.shape, result=None)

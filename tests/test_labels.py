@@ -165,7 +165,8 @@ def test_datasets_have_their_published_totals():
 def test_heavy_libraries_load_on_demand():
     code = (
         "import sys, jaxmph; sys.modules['matplotlib'] = None\n"
-        "assert not {'pandas', 'optax', 'formulaic', 'narwhals', 'scipy.stats', 'tqdm'} & set(sys.modules)\n"
+        "assert not {'pandas', 'optax', 'formulaic', 'narwhals', 'scipy.stats', 'tqdm'} & "
+        "set(sys.modules)\n"
         "jaxmph.plots.forest(jaxmph.Model(scale='p').interval(lambda p: p, [1, 2], method='wald'))"
     )
     assert (

@@ -19,7 +19,7 @@ HOMOGENEITY = mph.Model(homogeneity, scale="p")
 
 @pytest.fixture(params=["host", "device"])
 def place(request, monkeypatch):
-    """With "device", a CPU takes the accelerator's route: its chunks, sampler and resident arrays."""
+    """With "device", a CPU takes the accelerator's chunks, sampler and resident arrays."""
     if request.param == "device" and jax.default_backend() == "cpu":
         monkeypatch.setattr(blocks, "_device_memory", lambda: 2**24)
 

@@ -80,8 +80,8 @@ THEIRS = sm.stats.Table2x2(BINARY)
             "dispersion_contrast",
             np.array([TABLE.sum(1), TABLE.sum(0)]),
             {},
-            np.mean([(A < b).mean() * (A > b).mean() for b in B])
-            - np.mean([(B < a).mean() * (B > a).mean() for a in A]),
+            np.mean([(b > A).mean() * (b < A).mean() for b in B])
+            - np.mean([(a > B).mean() * (a < B).mean() for a in A]),
         ),
         ("cronbach_alpha", CUBE, {}, 1.5 * (1 - ITEMS.var(0).sum() / ITEMS.sum(1).var())),
     ],

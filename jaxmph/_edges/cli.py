@@ -108,7 +108,8 @@ def fit(model: str, cells: bool, **options: Any) -> None:
             for name in ("p_value", "p_value_error", "replicates", "failed")
         }
         text.append(
-            f"Bootstrap p-value {drawn.p_value:.4g}, with Monte Carlo error {drawn.p_value_error:.2g}, "
+            f"Bootstrap p-value {drawn.p_value:.4g}, with Monte Carlo error "
+            f"{drawn.p_value_error:.2g}, "
             f"from {drawn.replicates} replicates of which {drawn.failed} failed."
         )
     if options["as_json"]:
@@ -160,7 +161,7 @@ def interval(
         if name in frame
     }
     text = [f"{statistic} for {table!r}", "\n".join(text_table(shown, None))]
-    if not frame["connected"].all():
+    if not all(frame["connected"]):
         text.append("The accepted values have gaps; the interval is their hull.")
     _finish(
         options,

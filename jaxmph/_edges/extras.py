@@ -9,6 +9,7 @@ def require(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(
-            f"this needs {module.partition('.')[0]}; install jaxmph with its {extra!r} extra, as in "
+            f"this needs {module.partition('.')[0]}; install jaxmph with its {extra!r} extra, as "
+            "in "
             f'pip install ".[{extra}]" in a clone'
         ) from error

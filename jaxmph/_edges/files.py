@@ -126,7 +126,8 @@ def _column_named(name: str, frame: pd.DataFrame) -> str:
     ]
     if len(found) != 1:
         raise InputError(
-            f"there is {'more than one' if found else 'no'} column {name!r}; the columns are {', '.join(map(repr, names))}"
+            f"there is {'more than one' if found else 'no'} column {name!r}; the columns are "
+            f"{', '.join(map(repr, names))}"
         )
     return found[0]
 
@@ -139,7 +140,8 @@ def _refuse_doubtful_columns(frame: pd.DataFrame, names: list[str], counts: str 
             raise InputError(f"line {values.ne('').idxmax()} has a value in a column with no name")
         if counts is None and name.casefold() in COUNT_NAMES:
             raise InputError(
-                f"the column {name!r} looks like counts; pass --counts {name}, or list it in --variables"
+                f"the column {name!r} looks like counts; pass --counts {name}, or list it in "
+                "--variables"
             )
         if (
             len(names) > 1
@@ -148,7 +150,8 @@ def _refuse_doubtful_columns(frame: pd.DataFrame, names: list[str], counts: str 
             and re.search(r"(\b|_)id$", name.casefold())
         ):
             raise InputError(
-                f"the column {name!r} is an identifier; list the columns that you want with --variables"
+                f"the column {name!r} is an identifier; list the columns that you want with "
+                "--variables"
             )
     if (
         counts is None
@@ -157,7 +160,8 @@ def _refuse_doubtful_columns(frame: pd.DataFrame, names: list[str], counts: str 
         and all(frame[name].str.fullmatch(NUMBER.pattern).all() for name in names[1:])
     ):
         raise InputError(
-            "the file looks like a cross-table or long counts; pass --crosstab, --counts or --variables"
+            "the file looks like a cross-table or long counts; pass --crosstab, --counts or "
+            "--variables"
         )
 
 
@@ -169,7 +173,8 @@ def _numbers(column: Any, where: str) -> np.ndarray:
             or re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text)
         ):
             raise InputError(
-                f"line {line} has {text!r} in {where}, which is not a count beyond doubt; write plain "
+                f"line {line} has {text!r} in {where}, which is not a count beyond doubt; write "
+                "plain "
                 "digits, with no thousands separator, and 0 for an empty cell"
             )
     return column.astype(float).to_numpy()
@@ -193,11 +198,13 @@ def _tabulate(columns: dict[str, Any], weights: Any, declared: dict, guessed: bo
     for name, column in columns.items():
         if (blank := column == "").any():
             raise InputError(
-                f"line {blank.idxmax()} has no value for {name!r}; remove that line, or give the value a label"
+                f"line {blank.idxmax()} has no value for {name!r}; remove that line, or give the "
+                "value a label"
             )
         if (total := column.str.casefold().isin(TOTALS - {"all"})).any() and name not in levels:
             raise InputError(
-                f"line {total.idxmax()} has {column[total].iloc[0]!r} for {name!r}, which holds totals, not a category; remove it"
+                f"line {total.idxmax()} has {column[total].iloc[0]!r} for {name!r}, which holds "
+                "totals, not a category; remove it"
             )
         for text in column.value_counts().index:  # so that the commonest spelling is kept
             level(text)
@@ -230,8 +237,8 @@ def _from_crosstab(grid: pd.DataFrame, declared: dict) -> Table:
     )
     for labels in (rows, columns):
         if (repeated := labels.str.casefold().duplicated()).any():
-            raise InputError(f"the label {labels[repeated.to_numpy()].iloc[0]!r} appears twice")
-    data = dict(
+            raise InputError(f"the label {labels.iloc[repeated.argmax()]!r} appears twice")
+    data: dict = dict(
         zip(names, (rows.repeat(len(columns)), pd.concat([columns] * len(rows))), strict=True)
     )
     found = _tabulate(data, counts.ravel(), declared, guessed=False)

@@ -110,7 +110,8 @@ def fit_html(fit: Fit) -> str:
         return f"<pre>{escape(fit.summary())}</pre>"
     parts = ["tests", "coefficients"] if len(fit.beta) else ["tests"]
     notes = "".join(f"<p>{escape(note)}</p>" for note in summary.notes(fit))
-    return f"<p><b>{escape(summary.heading(fit))}</b></p>{''.join(html(fit.to_frame(part)) for part in parts)}{notes}"
+    tables = "".join(html(fit.to_frame(part)) for part in parts)
+    return f"<p><b>{escape(summary.heading(fit))}</b></p>{tables}{notes}"
 
 
 def write_csv(frame: Any, path: Any) -> None:

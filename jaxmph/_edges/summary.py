@@ -29,7 +29,10 @@ def summarise(fit: Fit, cells: bool) -> str:
     elif not fit.converged:
         sections.append([f"Not solved: {Status(int(fit.status)).message}"])
     else:
-        criteria = f"Log-likelihood {number(fit.log_likelihood)}, AIC {number(fit.aic)}, BIC {number(fit.bic)}"
+        criteria = (
+            f"Log-likelihood {number(fit.log_likelihood)}, AIC {number(fit.aic)}, BIC "
+            f"{number(fit.bic)}"
+        )
         sections += [[*text_table(columns.tests(fit)), criteria], _coefficients(fit)]
         sections += [
             text_table(columns.links(fit)) if fit.link_names else [],
@@ -146,5 +149,6 @@ def _progress(fit: Fit) -> list[str]:
     solved = fit._one("a summary")
     step, score = solved.solution.error[0], solved.cells().score_norm[0]
     return [
-        f"Converged in {fit.iterations} iterations; last step size {step:.2g}, score norm {score:.2g}."
+        f"Converged in {fit.iterations} iterations; last step size {step:.2g}, score norm "
+        f"{score:.2g}."
     ]

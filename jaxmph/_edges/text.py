@@ -1,6 +1,6 @@
 """Plain-text tables."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ def number(value: Any, digits: int = 7) -> str:
     return " ".join(str(value).split())  # a label stays on its own line
 
 
-def text_table(columns: Mapping[str, Sequence], most: int | None = MOST_ROWS) -> list[str]:
+def text_table(columns: Mapping[str, Any], most: int | None = MOST_ROWS) -> list[str]:
     """The first column is aligned left and the others right."""
     length = len(next(iter(columns.values())))
     cells = [[title, *map(number, values[:most])] for title, values in columns.items()]

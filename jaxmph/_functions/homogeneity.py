@@ -1,6 +1,7 @@
 """How functions respond when each stratum is rescaled. No verdict depends on their magnitude."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,6 +30,10 @@ class Scaling(NamedTuple):
         plain, doubled, mixed = (np.where(usable, values, 0.0) for values in found)
         return cls(plain, doubled, mixed, factors)
 
+    def mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> "Scaling":
+        """The same for a function of the components."""
+        return Scaling(change(self.plain), change(self.doubled), change(self.mixed), self.factors)
+
     def of_order_zero(self) -> np.ndarray:
         """For each component: is it unchanged?"""
         return self._matches(self.doubled, 1.0) & self._matches(self.mixed, 1.0)
@@ -44,7 +49,7 @@ class Scaling(NamedTuple):
         power &= self._matches(self.mixed, np.exp(nearest * np.log2(doubled)))
         return self.of_order_zero() | power
 
-    def additive(self) -> np.ndarray:
+    def additive(self) -> Any:
         """For each component: does it shift by an amount that depends on the factors alone?"""
         usable = self.plain != 0
         first = usable.argmax(0), np.arange(self.plain.shape[1])
@@ -63,5 +68,5 @@ class Scaling(NamedTuple):
     def _magnitude(self) -> np.ndarray:
         return abs(self.plain).max(0)
 
-    def _matches(self, values: np.ndarray, factor: np.ndarray | float) -> np.ndarray:
+    def _matches(self, values: np.ndarray, factor: np.ndarray | float) -> Any:
         return (abs(values / factor - self.plain) <= TOLERANCE * self._magnitude()).all(0)

@@ -28,8 +28,8 @@ class Scene(NamedTuple):
 class Mark(NamedTuple):
     function: str
     call: int
-    # A level is "ordered", "scored", "aligned" or "positive"; a result is "invariant" or "homogeneous" when
-    # strata are rescaled; and "total" is the sum of the argument.
+    # A level is "ordered", "scored", "aligned" or "positive"; a result is "invariant" or
+    # "homogeneous" when strata are rescaled; and "total" is the sum of the argument.
     need: str
     axis: int | None = None
     level: int | None = None

@@ -1,4 +1,4 @@
-"""Learn about functions from their values at fixed tables, so that every verdict is reproducible."""
+"""Learn about functions from their values at fixed tables, so every verdict is reproducible."""
 
 from collections.abc import Callable
 from typing import NamedTuple

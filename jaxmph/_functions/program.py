@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -86,7 +87,7 @@ class Program(eqx.Module):
 
     @property
     def in_one_piece(self) -> bool:
-        """Is it free of max, abs, where and the like? Then a few values show its form everywhere."""
+        """Is it free of max, abs, where and the like? Then a few values show its form."""
         varying = set(self.steps.given[: len(self.steps.given) - len(self.numbers)])
         for equation, inputs, outputs in self.steps.steps:
             if any(isinstance(source, int) and source in varying for source in inputs):
@@ -171,17 +172,15 @@ def _flatten(closed: Any, role: str) -> tuple[Program, list[tuple[Mark, Program]
 
     def inline(closed: Any, arguments: list) -> list:
         jaxpr = closed.jaxpr
-        sources = dict(zip(jaxpr.constvars, map(lift, closed.consts), strict=True))
+        sources: dict = dict(zip(jaxpr.constvars, map(lift, closed.consts), strict=True))
         sources.update(zip(jaxpr.invars, arguments, strict=True))
 
         def find(atom: Any, keep: bool = False) -> int | core.Literal:
             if not isinstance(atom, core.Literal):
                 return sources[atom]
-            if keep or (
-                atom.aval.shape == () and (atom.aval.dtype != float or atom.val in _FOLDED)
-            ):
-                return atom
-            return lift(np.asarray(atom.val, atom.aval.dtype))
+            value = np.asarray(atom.val, atom.aval.dtype)  # type: ignore
+            stays = keep or (value.ndim == 0 and (value.dtype != float or value in _FOLDED))
+            return atom if stays else lift(value)
 
         for equation in jaxpr.eqns:
             name = equation.primitive.name

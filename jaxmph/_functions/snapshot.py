@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
 import jax
+import jax.core
 import numpy as np
 
 T = TypeVar("T")
@@ -100,7 +101,7 @@ def _walk_function(function: types.FunctionType, seen: dict) -> Hashable:
 def _parts(value: Any) -> list:
     kind = type(value)
     if kind in (list, set, frozenset) or (
-        isinstance(value, tuple) and not hasattr(value, "__dict__")
+        issubclass(kind, tuple) and not hasattr(value, "__dict__")
     ):
         return [*value, kind] if hasattr(kind, "_fields") else list(value)
     if kind is dict:

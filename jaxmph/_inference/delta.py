@@ -1,14 +1,14 @@
 """Any function of a fit: its value in the limit at fitted zeros, and its delta-method variance."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._solver.linalg import dot
 from .._solver.lanes import per_table
+from .._solver.linalg import dot
 from .._solver.problem import Function, Problem, with_jacobian
 from .point import Neighbourhood, Point
 
@@ -16,9 +16,9 @@ AT_ONCE = 2**20  # entries of a Jacobian
 
 
 class Delta(NamedTuple):
-    value: Array
-    se: Array
-    residual_se: Array  # of the function at the data less the function at the fit
+    value: Any
+    se: Any
+    residual_se: Any  # of the function at the data less the function at the fit
 
 
 class _Sums(NamedTuple):
@@ -104,7 +104,9 @@ def evaluate(near: Neighbourhood, function: Function, m: Array) -> Array:
     return per_table(function)((m * near.problem.scale(near.tables))[: near.problem.cells])
 
 
-def _over_gradients(reduce: Callable, near: Neighbourhood, function: Function, reverse: bool):  # noqa: ANN202
+def _over_gradients(
+    reduce: Callable, near: Neighbourhood, function: Function, reverse: bool
+) -> Any:
     """``reduce`` of the gradients (components, variables, B), a few components at a time."""
     cells, scale = near.problem.cells, near.problem.scale(near.tables)
     x = near.point.m * scale

@@ -1,15 +1,15 @@
 """The test statistics that intervals invert, and the ends that need no search."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from .._solver.barrier import smallest_count
 from .._solver.frame import frame_at
-from .._solver.linalg import dot
 from .._solver.lanes import per_table
+from .._solver.linalg import dot
 from .._solver.problem import Function, Problem, Tables, with_jacobian
 from .point import Neighbourhood, Point
 from .statistics import pearson, power_divergence
@@ -18,8 +18,8 @@ from .statistics import pearson, power_divergence
 class EndAim(NamedTuple):
     """What the solver needs, table by table, to find an end."""
 
-    side: Array  # -1 or 1
-    critical: Array
+    side: Any  # -1 or 1
+    critical: Any
     reference: Array  # the model's own fit
 
 
@@ -93,7 +93,7 @@ def at_edge(
 def compare_nested(
     smaller: Problem, larger: Problem, points: tuple[Point, Point], df: int
 ) -> tuple[Array, Array, Array]:
-    """The score and Wald statistics, and how far the smaller model's fit is from the larger model."""
+    """The score and Wald statistics, and how far the smaller fit is from the larger model."""
     inner, outer = points
     tables = larger.tables(inner.counts)
     none = jnp.zeros(larger.cells, bool)

@@ -72,7 +72,8 @@ class Bootstrap(Result):
         )
         if status.all():
             raise FitError(
-                f"the {method} interval is undefined here: the estimate or its standard error is not finite, or lies outside the replicates"
+                f"the {method} interval is undefined here: the estimate or its standard error is "
+                "not finite, or lies outside the replicates"
             )
         bounds = (lower[0], lower[2]), (upper[0], upper[2])
         names = run.fit.setup.names_of(run.statistic)
@@ -103,7 +104,8 @@ class _Run:
     def _with(self, reduce: Callable, replicates: int = 0) -> Experiment:
         if snapshot((self.experiment.model, self.statistic)) != self.sources:
             raise InputError(
-                "the model's functions or the statistic have changed since the bootstrap; run it again"
+                "the model's functions or the statistic have changed since the bootstrap; run it "
+                "again"
             )
         return dataclasses.replace(
             self.experiment, reduce=functools.partial(reduce, self.statistic), replicates=replicates
@@ -215,14 +217,17 @@ def bootstrap(
             count = known.sum(0)
             mean = kept.sum(0, where=known) / count
             se = np.sqrt(((kept - mean) ** 2).sum(0, where=known) / (count - 1))
-            figures = [
+            centre, se, bias, bias_error = [
                 x.reshape(shape)[()] for x in (estimate, se, mean - estimate, se / np.sqrt(count))
             ]
         return Bootstrap(
             p_value,
             float(np.sqrt(p_value * (1 - p_value) / max(done - unsolved, 1))),
             tuple((1 + extreme + more) / (1 + done) + 0 * p_value for more in (0, unsolved)),  # type: ignore
-            *figures,
+            centre,
+            se,
+            bias,
+            bias_error,
             done,
             int((~known[:, wanted]).any(1).sum()),
             kept.reshape(done, *shape),

@@ -35,7 +35,9 @@ class _Part:
 
 def combine(first: Specification, second: Specification) -> Specification:
     plans = {first.plan, second.plan} - {Specification().plan}
-    scales = {first.scale, second.scale} - {None}  # a homogeneous model is the same on both scales
+    scales: set = {first.scale, second.scale} - {
+        None
+    }  # a homogeneous model is the same on both scales
     if len(plans) > 1 or len(scales) > 1 or (first.margins is None) != (second.margins is None):
         raise InputError(
             "models combine only if they agree in plan and scale, and both or neither have margins="

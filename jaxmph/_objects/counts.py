@@ -36,7 +36,7 @@ def read_counts(y: Any, *, batch: bool = False, name: str = "counts") -> tuple[A
             return _read_tables(tables)
         y, labels = labelled_array(y, batch) or (y, None)
         traced = is_traced(y)
-    counts = (
+    counts: Any = (
         jnp.asarray(y, float) if traced else _as_numbers(y, None if batch else labels, name, batch)
     )
     if counts.ndim < 1 + batch or 0 in counts.shape[batch:]:
@@ -52,7 +52,7 @@ def read_counts(y: Any, *, batch: bool = False, name: str = "counts") -> tuple[A
     if not traced and counts.size:
         _check_values(counts, lambda flags: first_cell(flags, labels, batch), name)
         if labels.names:
-            require_no_totals(Table._from_array(counts.sum(0), labels))
+            require_no_totals(Table._from_array(np.asarray(counts).sum(0), labels))
     return counts, labels
 
 
@@ -78,7 +78,8 @@ def _read_tables(tables: Any) -> tuple[Any, Labels]:
             read[0]._labels.levels,
         ):
             raise InputError(
-                f"table {len(read) - 1} has other axes or levels than the first; declare them with levels="
+                f"table {len(read) - 1} has other axes or levels than the first; declare them with "
+                "levels="
             )
     return read, read[0]._labels
 
@@ -99,13 +100,14 @@ def _as_numbers(y: Any, labels: Labels | None, name: str, batch: bool) -> Any:
             if isinstance(value, str | bytes) or not hasattr(value, "__float__"):
                 where = f" in cell {(labels or Labels(counts.shape)).cell(index)}" if index else ""
                 raise InputError(
-                    f"the {name} must be numeric, but there is {value!r}{where}; for records, use tabulate"
+                    f"the {name} must be numeric, but there is {value!r}{where}; for records, use "
+                    "tabulate"
                 )
         return counts.astype(float)
     raise InputError(f"the {name} must be real numbers, not {counts.dtype}")
 
 
-def _check_values(counts: np.ndarray, locate: Callable[[np.ndarray], str], name: str) -> None:
+def _check_values(counts: Any, locate: Callable[[np.ndarray], str], name: str) -> None:
     if not counts.min() >= 0 or (counts.dtype.kind == "f" and counts.max() == np.inf):
         bad = ~((counts >= 0) & (counts < np.inf))
         value = counts[bad][0]
@@ -127,7 +129,8 @@ def warn_of_fractions(counts: np.ndarray, locate: Callable[[np.ndarray], str]) -
     if counts.dtype.kind == "f" and (fractional := counts != counts.round()).any():
         warn(
             f"some counts are fractional, such as that in {locate(fractional)}; they are fitted as "
-            "given, but tests and standard errors hold only for counts, not for weights or percentages",
+            "given, but tests and standard errors hold only for counts, not for weights or "
+            "percentages",
             InputWarning,
         )
 

@@ -36,7 +36,7 @@ def read_count(value: Any, name: str) -> int:
     if (
         isinstance(value, bool)
         or not isinstance(value, numbers.Real)
-        or not (value >= 1 and value % 1 == 0)
+        or not (float(value) >= 1 and float(value).is_integer())
     ):
         raise InputError(f"{name} must be a positive whole number, not {value!r}")
     return int(value)  # type: ignore
@@ -47,7 +47,8 @@ def require_memory(numbers: int, remedy: str) -> None:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else 2**35
     if 8 * numbers > memory / 2:
         raise InputError(
-            f"the result would take {8 * numbers / 2**30:,.0f} GiB, more than half of this machine's memory; {remedy}"
+            f"the result would take {8 * numbers / 2**30:,.0f} GiB, more than half of this "
+            f"machine's memory; {remedy}"
         )
 
 

@@ -80,7 +80,7 @@ class Fit:
 
     def __init__(self, parts: Sequence[Solved], batch: bool) -> None:
         # Large tables each have their own working set, and so their own part.
-        self._parts, self._batch = tuple(parts), batch
+        self._parts, self._batch = list(parts), batch
         self._cache: dict[Any, Any] = {}
 
     status = _field(lambda s: s.solution.status, "A ``Status`` code.")
@@ -90,9 +90,7 @@ class Fit:
     iterations = _field(
         lambda s: s.solution.iterations, "Iterations of every kind, restarts included."
     )
-    several_maxima = _field(
-        lambda s: s.solution.rival < np.inf, "Whether restarts found another maximum."
-    )
+    several_maxima = _field(lambda s: s.several_maxima(), "Whether restarts found another maximum.")
     unique = _field(lambda s: s.unique(), "False if other fitted counts are just as likely.")
     certified = _field(
         lambda s: s.converged & s.certified,
@@ -235,9 +233,9 @@ class Fit:
     def __getitem__(self, index: Any) -> "Fit":
         """One table of a batch, or several."""
         rows = np.arange(len(self))[index]
-        if len(self._parts) > 1:
-            return type(self)([self._parts[row] for row in rows.reshape(-1)], rows.ndim > 0)
-        return type(self)([self._parts[0].rows(rows)], rows.ndim > 0)
+        if len(self._parts) == 1:
+            return Fit([self._parts[0].rows(rows)], rows.ndim > 0)
+        return Fit([self._parts[row] for row in rows.reshape(-1)], rows.ndim > 0)
 
     def __repr__(self) -> str:
         if is_traced(self._parts):
@@ -254,7 +252,8 @@ class Fit:
     def _one(self, action: str) -> Solved:
         if np.ndim(self.g2) or is_traced(self._parts):
             raise InputError(
-                f"{action} needs the fit of one table, outside jit; for a batch, pick one as in fits[0]"
+                f"{action} needs the fit of one table, outside jit; for a batch, pick one as in "
+                "fits[0]"
             )
         return self._parts[0].on_host()
 
@@ -265,7 +264,7 @@ class Fit:
 
         def join(*pieces: Any) -> Any:
             x = pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
-            if not isinstance(x, jax.core.Tracer):
+            if not is_traced(x):
                 x = np.asarray(x).view()
                 x.flags.writeable = False
             return x if self._batch else x[0]
@@ -273,7 +272,7 @@ class Fit:
         with np.errstate(all="ignore"):
             return jax.tree.map(join, *map(compute, self._parts))
 
-    def tree_flatten(self) -> tuple[tuple, bool]:
+    def tree_flatten(self) -> tuple[list, bool]:
         return self._parts, self._batch
 
     @classmethod

@@ -59,7 +59,7 @@ def design_matrix(
     factors = functools.cache(lambda: _factors(link, placed, layout, probes))
     size, coefficients = placed.programs[0].size, None
     if isinstance(X, str):
-        columns = _from_formula(
+        columns: Any = _from_formula(
             X, factors()[0], _by_component(covariates, factors()[1], layout), size
         )
     else:
@@ -134,11 +134,13 @@ def _by_component(
     for name, values in (covariates or {}).items():
         if len(values) != len(layout.fixed):
             raise InputError(
-                f"covariate {name!r} has {len(values)} values, but the plan has {len(layout.fixed)} strata"
+                f"covariate {name!r} has {len(values)} values, but the plan has "
+                f"{len(layout.fixed)} strata"
             )
         if (stratum < 0).any():
             raise InputError(
-                f"covariates belong to strata, but component {stratum.argmin()} of the link involves several"
+                f"covariates belong to strata, but component {stratum.argmin()} of the link "
+                "involves several"
             )
     return {name: values[stratum] for name, values in (covariates or {}).items()}
 
@@ -165,7 +167,7 @@ def _from_formula(
 
     context: dict[str, Callable] = {"score": score}
     try:
-        parsed = formulaic.Formula(formula)
+        parsed = formulaic.Formula.from_spec(formula)
         if hasattr(parsed, "lhs"):
             raise InputError(f"the formula {formula!r} must have nothing before its ~")
         matrix = parsed.get_model_matrix(data, context=context, na_action="raise")

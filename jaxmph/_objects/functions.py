@@ -112,6 +112,13 @@ class Affine(eqx.Module):
         return self.matrix @ x + self.offset
 
 
+class Logs(eqx.Module):
+    offset: Any
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.log(x) - self.offset
+
+
 class Shifted(eqx.Module):
     function: Any
     offset: Any

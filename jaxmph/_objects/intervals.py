@@ -144,10 +144,19 @@ def tests(fit: Solved, function: Callable | str, value: Any, method: Method) -> 
         )
         status = _status(fit, np.where(np.isnan(z), failure, Status.CONVERGED))
         columns.append((part.estimate, tested, found, z, tails[method.alternative], status))
-    *numbers, status = _shaped(fit, statistic, columns)
+    estimate, tested, found, z, p_value, status = _shaped(fit, statistic, columns)
     return Test(
-        *numbers, method.alternative, method.name, status, fit.setup.names_of(function), True
-    )  # type: ignore
+        estimate,
+        tested,
+        found,
+        z,
+        p_value,
+        method.alternative,
+        method.name,
+        status,
+        fit.setup.names_of(function),
+        True,
+    )
 
 
 def present(parts: list, batch: bool) -> Any:

@@ -89,7 +89,7 @@ def _require_no_total_label(levels: Any, name: Any) -> None:
 
 
 def require_no_totals(table: Any) -> None:
-    """A level is a total if it is the sum of the others and is named like one, or if all axes have one."""
+    """A total is the sum of the other levels, and is named like one or ends every axis."""
     labels, indices, counts = table._labels, table._indices, table._counts
     found = {}
     for axis, length in enumerate(labels.shape):
@@ -102,14 +102,14 @@ def require_no_totals(table: Any) -> None:
                 raise InputError(_totals_message(levels[level], labels.name(axis)))
             if length > 2 and np.allclose(np.bincount(rest, signed), 0):
                 found[axis] = levels[level]
-    if (
-        len(found) == len(labels.shape) > 1
-        and len(set(found.values())) == 1
-        and isinstance(found[0], str)
-    ):
-        if all(labels.levels_of(axis)[-1] == found[0] for axis in found):
-            raise InputError(_totals_message(found[0], labels.name(0)))
+    last = {labels.levels_of(axis)[-1] for axis in range(len(labels.shape))}
+    everywhere = len(found) == len(labels.shape) > 1 and set(found.values()) == last
+    if everywhere and len(last) == 1 and isinstance(found[0], str):
+        raise InputError(_totals_message(found[0], labels.name(0)))
 
 
 def _totals_message(level: Any, name: Any) -> str:
-    return f"the level {level!r} of {name!r} holds totals, not a category; remove the totals rows and columns"
+    return (
+        f"the level {level!r} of {name!r} holds totals, not a category; remove the totals rows and "
+        "columns"
+    )

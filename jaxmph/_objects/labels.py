@@ -101,7 +101,7 @@ class Labels:
         if self.names is None:
             return Labels(tuple(self.shape[axis] for axis in axes))
         return Labels.of(
-            *([each(axis) for axis in axes] for each in (self.name, self.levels_of, self.order))
+            [*map(self.name, axes)], [*map(self.levels_of, axes)], [*map(self.order, axes)]
         )
 
     def cell(self, index: Sequence[int] | np.ndarray) -> str:
@@ -115,8 +115,10 @@ class Labels:
         ours, theirs = list(self.levels_of(first)), list(self.levels_of(second))
         odd = [level for level in ours + theirs if (level in ours) != (level in theirs)]
         return (
-            f"{function} needs {self.name(first)!r} and {self.name(second)!r} to have the same levels "
-            f"in the same order, but they have {ours} and {theirs}{f', so {odd} are unmatched' if odd else ''}; "
+            f"{function} needs {self.name(first)!r} and {self.name(second)!r} to have the same "
+            "levels "
+            f"in the same order, but they have {ours} and "
+            f"{theirs}{f', so {odd} are unmatched' if odd else ''}; "
             "give one list for both with levels= in tabulate, or with --levels on the command line"
         )
 

@@ -203,14 +203,14 @@ class Model(BaseModel):
 
     def compare(self, larger: "Model", y: Any) -> Comparison:
         """Test this model against a larger one, which has only some of its constraints."""
-        ours, theirs = self.structural_zeros, getattr(larger, "structural_zeros", None)
         if (
             not isinstance(larger, Model)
             or larger.plan != self.plan
-            or not np.array_equal(ours, theirs)
-        ):  # type: ignore
+            or larger._impossible != self._impossible
+        ):
             raise InputError(
-                "the models are not nested: both must be Models with the same plan and structural zeros"
+                "the models are not nested: both must be Models with the same plan and structural "
+                "zeros"
             )
         return _unless_failed(
             analyse([self._set_up, larger._set_up], y, False, intervals.compare)[0]

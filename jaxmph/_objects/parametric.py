@@ -17,8 +17,8 @@ from .._functions.snapshot import Memo
 from .._functions.survey import rank
 from .._inference.delta import Delta
 from .._inference.point import Point
-from .._solver.parametric import solve_parametric
 from .._solver.lanes import per_table
+from .._solver.parametric import solve_parametric
 from .._solver.problem import Problem
 from .base import BaseModel, read_plan
 from .design import Design, Names
@@ -57,7 +57,7 @@ class Parametric(BaseModel):
     Parameters
     ----------
     start
-        A value of θ: an array or a dict of arrays, or a function that makes one for a table's shape.
+        A value of θ, as an array or a dict of arrays; or a function from the table's shape to one.
     starts, spread
         How many starts to search from, and the largest standard deviation of their distance from
         ``start``.
@@ -142,12 +142,12 @@ def _pose(model: Parametric, labels: Labels) -> Setup:
         + noise[: probes.COUNT] * np.append(0.0, np.geomspace(1e-3, 0.5, probes.COUNT - 1))[:, None]
     )
     tables = probes.values(program, nearby)
-    usable = np.isfinite(tables).all(1) & (tables >= 0).all(1)
+    usable: Any = np.isfinite(tables).all(1) & (tables >= 0).all(1)
     if not usable[0]:
         raise InputError(
             "f does not return probabilities at start: some are negative or not finite"
         )
-    impossible = ~tables[usable].any(0).reshape(labels.shape)
+    impossible: Any = ~tables[usable].any(0).reshape(labels.shape)
     setup = set_up(
         Specification(
             plan=model.plan, scale="p", structural_zeros=impossible if impossible.any() else None
@@ -158,7 +158,8 @@ def _pose(model: Parametric, labels: Labels) -> Setup:
     totals = layout.stratum_totals(tables[usable][:, layout.cells])
     if (wrong := abs(totals - 1) > 1e-9).any():
         raise InputError(
-            f"f does not return probabilities: those of stratum {layout.space.plan.names[wrong.any(0).argmax()]!r} "
+            "f does not return probabilities: those of stratum "
+            f"{layout.space.plan.names[wrong.any(0).argmax()]!r} "
             f"sum to {totals[wrong][0]:.8g}, not 1; divide by the sum, or use jax.nn.softmax"
         )
     family = _Family(program, layout.cells)
@@ -211,9 +212,6 @@ class _SolvedParameters(Solved):
 
     def wald(self) -> Any:
         return self.if_solved(np.nan)
-
-    def unique(self) -> Any:
-        return self.converged
 
     def covariance(self, statistic: Statistic, residual: bool, on_counts: bool) -> Any:
         if statistic is not self.setup.beta:

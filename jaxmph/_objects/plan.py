@@ -137,9 +137,8 @@ class Plan:
         if isinstance(self._fixed, bool):
             return np.full(len(names), self._fixed)
         numbers = {name: number for number, name in enumerate(names)}
-        if self._codes is None and not all(label in numbers for label in self._fixed):
-            if not any(isinstance(name, int | float) for name in names):
-                numbers |= {number: number for number in range(len(names))}
+        if self._codes is None and not any(isinstance(name, int | float) for name in names):
+            numbers |= {number: number for number in range(len(names))}
         fixed = np.zeros(len(names), bool)
         for label in self._fixed:
             if label not in numbers:

@@ -17,7 +17,7 @@ from .._solver.problem import GroupedLink, Problem
 from .checks import RESCALED, Check, capture_checked, homogeneity_checks
 from .design import Design, complement, decompose
 from .formulas import design_matrix
-from .functions import Coefficients, Constraints, OfCells
+from .functions import Coefficients, Constraints, Logs, OfCells
 from .labels import Labels
 from .layout import Layout, Space, Subset
 from .plan import Plan
@@ -105,7 +105,8 @@ class _Posing:
             reverse=self.reverse,
             link=grouped[0] if grouped else None,
         )
-        problem = on_device(problem)
+        shortcut = self._as_loglinear_link(problem, form) if form.geometry == "loglinear" else None
+        problem, shortcut = on_device((problem, shortcut))
         return Setup(
             layout,
             given.scale,
@@ -117,12 +118,40 @@ class _Posing:
             link,
             beta,
             design,
+            shortcut,
+        )
+
+    def _as_loglinear_link(self, problem: Problem, form: Form) -> Problem | None:
+        """Many constraints that are linear in log m, as the few directions that they leave free."""
+        cells, x = self.layout.size, self.probes.points[0]
+        if (
+            problem.link
+            or problem.slacks
+            or form.df is None
+            or form.df <= max(cells - form.df, 6)
+            or cells > 1024
+        ):
+            return None
+        values, jacobian = probing.linearised(problem.constraints, x, self.reverse)
+        lengths = np.linalg.norm(jacobian * x, axis=1).clip(1e-300)
+        values, contrasts = values / lengths, jacobian * x / lengths[:, None]
+        shift = np.linalg.lstsq(contrasts, values, rcond=1e-9)[0]
+        keeps_totals = abs(self.probes.held * self.probes.totals(contrasts)).max() < 1e-11
+        if not keeps_totals or abs(contrasts @ shift - values).max() > 1e-11:
+            return None
+        span = np.linalg.svd(contrasts)[2][form.df :].T
+        return replace(
+            problem,
+            constraints=Logs(np.log(x) - shift),
+            link=GroupedLink(span, cells),
+            rows=form.df,
+            rank=None,
         )
 
     def _values(self, points: np.ndarray) -> np.ndarray:
         return probing.values(self.functions, points)
 
-    def _by_role(self, values: np.ndarray) -> list[np.ndarray]:
+    def _by_role(self, values: Any) -> list[np.ndarray]:
         return np.split(values, np.cumsum(self.sizes[:2]), axis=-1)
 
     def _probe_near(self, counts: np.ndarray) -> None:
@@ -163,7 +192,7 @@ class _Posing:
             replace(self.functions, place=self.layout.placement(1e-120)), self.probes.points
         )
         finite = ~(abs(nearer - nearly) > 1e-6 * abs(nearly) + 1e-30).any(0)
-        flags = dict(zip(ROLES, self._by_role(finite), strict=True))
+        flags: dict = dict(zip(ROLES, self._by_role(finite), strict=True))
         for role in self.programs.keys() - {"link"}:
             Check(role, flags[role], "is infinite because of a structural zero").require(
                 self.programs[role], "leave it out"
@@ -179,10 +208,8 @@ class _Posing:
         family = "MPH" if design is None else "HLP"
         if self.given.scale == "p":
             return family
-        *values, factors = Scaling.of(self._values, self.probes)
-        h, link, inequality = (
-            Scaling(*part, factors) for part in zip(*map(self._by_role, values), strict=True)
-        )
+        scaling = Scaling.of(self._values, self.probes)
+        h, link, inequality = (scaling.mapped(lambda x, i=i: self._by_role(x)[i]) for i in range(3))
         checks = homogeneity_checks(h, link, inequality, design and design.span)
         if self.given.scale is None:
             per_cell = (self.layout.space.possible_cells, self.layout.labels.cells)
@@ -194,7 +221,7 @@ class _Posing:
         if all(check.passed.all() for check in checks):
             return family
         if design is not None and all(check.passed.all() for check in checks[:2]):
-            residuals = Scaling(*(design.residuals(x) for x in link[:3]), factors)
+            residuals = link.mapped(design.residuals)
             return "MPH" if residuals.homogeneous().all() else "neither"
         return "neither"
 
@@ -227,7 +254,7 @@ class _Posing:
         """The faster route for a long link whose components each belong to one cell or stratum."""
         layout, probes, (components, rank) = self.layout, self.probes, design.span.shape
         df = components - rank
-        if len(self.programs) > 1 or df <= max(rank, 12) or not layout.complete:
+        if len(self.programs) > 1 or df <= max(rank, 6) or not layout.complete:
             return None
         shape, logarithmic = geometry(
             lambda x: design.residuals(self._values(x)), probes, self.smooth

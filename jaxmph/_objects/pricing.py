@@ -47,7 +47,7 @@ def best_cells(
     starts: np.ndarray,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, bool]:
-    """Up to ``count`` good cells, the best first, and whether the best is certain to be among them."""
+    """Up to ``count`` good cells, the best first, and whether it is surely the best of all."""
     if len(terms) == 1 and len(terms[0][0]) == len(shape):
         axes, values = terms[0]
         values = values[0].transpose(np.argsort(axes)).ravel()

@@ -35,7 +35,8 @@ class Result:
             return f"{value:.6g}" if isinstance(value, float) else str(value)
 
         fields = [field.name for field in dataclasses.fields(self) if field.repr]
-        return f"{type(self).__name__}({', '.join(f'{name}={show(getattr(self, name))}' for name in fields)})"
+        shown = ", ".join(f"{name}={show(getattr(self, name))}" for name in fields)
+        return f"{type(self).__name__}({shown})"
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))

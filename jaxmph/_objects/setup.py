@@ -51,6 +51,7 @@ class Setup:
     link: Statistic | None = None
     beta: Statistic | None = None
     design: Design | None = None
+    shortcut: Problem | None = None  # has the same solutions, and finds them sooner
     # Is told of every solution, and answers whether it is certain to hold for the whole table.
     watch: Callable[..., bool] = _unwatched
     whole: "Setup | None" = None  # the setup that this one restricts to a working set
@@ -106,7 +107,9 @@ class Setup:
             needed=moved(problem.needed),
             anchor=np.pad(probes.points[0], (0, problem.slacks)),
         )
-        return replace(setup, layout=layout, problem=problem, probes=probes, whole=self)
+        return replace(
+            setup, layout=layout, problem=problem, probes=probes, shortcut=None, whole=self
+        )
 
     def poisson(self, on_counts: bool) -> np.ndarray:
         """The variables whose totals the solver imposes, but which vary for these functions."""
@@ -132,7 +135,8 @@ class Setup:
         size, place = (space.labels.cells,), replace(self.layout, space=space).placement
         if name in ("fitted", "residuals", "p") and size[0] > 2**14:
             raise InputError(
-                f"the covariance matrix of {size[0]} cells is too large; use the standard errors, or pass a function"
+                f"the covariance matrix of {size[0]} cells is too large; use the standard errors, "
+                "or pass a function"
             )
         if name in ("fitted", "residuals", "p"):
             return Statistic(

@@ -121,11 +121,23 @@ class Solved:
         return self.unless_inequalities(weight * parameters - 2 * self.log_likelihood())
 
     def unique(self) -> Any:
-        unique = self.converged & (self.solution.rival > self.solution.g2 * (1 + 1e-7) + 1e-12)
-        filled = unique & ((self.y == 0) & (self.m > 0)).any(1)
-        if not maybe_any(filled):
-            return unique
-        return unique & ~self.per_table(cells.is_flat, self.setup.problem, selected=filled)
+        return self.converged & ~self._tied() & ~self._flat()
+
+    def several_maxima(self) -> Any:
+        """Two points of one ridge do not count."""
+        found, tied = self.solution.rival < np.inf, self._tied()
+        return found & ~(tied & self._flat()) if maybe_any(tied) else found
+
+    def _tied(self) -> Any:
+        return self.solution.rival <= self.solution.g2 * (1 + 1e-7) + 1e-9
+
+    def _flat(self) -> Any:
+        filled = self.converged & ((self.y == 0) & (self.m > 0)).any(1)
+        if not maybe_any(filled) or self.theta is not None:
+            return filled & False
+        return self._remember(
+            "flat", lambda: self.per_table(cells.is_flat, self.setup.problem, selected=filled)
+        )
 
     def cells(self, selected: Any = None) -> cells.Cells:
         def compute() -> cells.Cells:

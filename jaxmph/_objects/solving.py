@@ -33,7 +33,7 @@ def variables(layout: Layout, counts: Any, batch: bool) -> Any:
 
 def fit_rows(setup: Setup, y: Any, batch: bool, start: Any = None, budget: int = BUDGET) -> Solved:
     """Fit rows of variables, without raising or warning."""
-    problem = setup.problem
+    problem = setup.shortcut or setup.problem
     if problem.slacks:
         y, start = (
             x if x is None else array_module(x).pad(x, [(0, 0), (0, problem.slacks)])

@@ -244,7 +244,8 @@ def study(
         found = _tabulate(sizes, tallies)
     if found.failed.any():
         warn(
-            f"up to {found.failed.max()} of {replicates} replicates gave no value for a figure; the "
+            f"up to {found.failed.max()} of {replicates} replicates gave no value for a figure; "
+            "the "
             "columns failed, low and high show how far they could move it",
             FitWarning,
         )
@@ -258,7 +259,8 @@ def _read_sizes(size: Any, strata: int) -> np.ndarray:
         sizes = np.zeros(1)
     if not ((sizes > 0) & (sizes < np.inf)).all():
         raise InputError(
-            f"each entry of n must be a positive size for every stratum, or {strata} such sizes, not {size!r}"
+            f"each entry of n must be a positive size for every stratum, or {strata} such sizes, "
+            f"not {size!r}"
         )
     return sizes
 

@@ -42,7 +42,8 @@ class Table:
         labels = Labels.declared(levels)
         if labels.shape != values.shape:
             raise InputError(
-                f"the levels describe a table of shape {labels.shape}, but the counts have shape {values.shape}"
+                f"the levels describe a table of shape {labels.shape}, but the counts have shape "
+                f"{values.shape}"
             )
         vars(self).update(vars(Table._from_array(values, labels)))
 
@@ -142,4 +143,4 @@ class Table:
 
     @classmethod
     def tree_unflatten(cls, labels: Labels, leaves: tuple) -> "Table":
-        return cls._from_cells(*leaves, labels)
+        return cls._from_cells(leaves[0], leaves[1], labels)

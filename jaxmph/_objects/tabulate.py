@@ -179,12 +179,12 @@ def _looks_like_identifier(values: int, records: int, guessed: bool) -> bool:
 
 def _factorise(column: Any) -> tuple[np.ndarray, list, tuple[list, Order] | None]:
     """Codes (-1 if missing) into the values that occur, and any categories that were declared."""
-    if isinstance(column, np.ndarray) and column.dtype.kind in "biu":
-        if np.ptp(column.astype(np.int64)) < MOST_LEVELS:
-            codes = column.astype(np.int64) - int(column.min())
-            present = np.bincount(codes) > 0
-            values = (np.flatnonzero(present) + int(column.min())).astype(column.dtype)
-            return (np.cumsum(present) - 1)[codes], values.tolist(), None
+    whole = isinstance(column, np.ndarray) and column.dtype.kind in "biu"
+    if whole and int(column.max()) - int(column.min()) < MOST_LEVELS:  # needs no pandas
+        codes = column.astype(np.int64) - int(column.min())
+        present = np.bincount(codes) > 0
+        values = (np.flatnonzero(present) + int(column.min())).astype(column.dtype)
+        return (np.cumsum(present) - 1)[codes], values.tolist(), None
     import narwhals as nw
     import pandas as pd
 
@@ -194,9 +194,8 @@ def _factorise(column: Any) -> tuple[np.ndarray, list, tuple[list, Order] | None
         if column.dtype == nw.Enum or (
             column.dtype == nw.Categorical and isinstance(native, pd.Series)
         ):
-            levels = list(
-                native.cat.categories if isinstance(native, pd.Series) else column.dtype.categories
-            )  # type: ignore
+            declared: Any = native.cat if isinstance(native, pd.Series) else column.dtype
+            levels = list(declared.categories)
             numeric = all(isinstance(level, numbers.Real) for level in levels)
             chosen = nw.is_ordered_categorical(column) or levels != sorted(
                 levels, key=None if numeric else str

@@ -52,10 +52,10 @@ def on_working_set(setups: Sequence[Setup], table: Table, job: Callable[..., T])
         )
     rng, rows = np.random.default_rng(0), max(setup.problem.rows for setup in setups)
     step, kept, ties_left = 64 + 2 * rows, observed, 2
-    size = 0
-    for _ in range(MOST_ROUNDS):
-        if len(kept) + step // 2 > size:  # few sizes, so that few are compiled
-            size = int(2 ** (math.ceil(2 * math.log2(len(kept) + 2 * step)) / 2))
+    size = -1
+    for number in range(MOST_ROUNDS):
+        if len(kept) > size:  # few sizes, so that few are compiled
+            size = int(2 ** (math.ceil(2 * math.log2(len(kept) + step)) / 2))
         require_jacobian_room(rows, size)
         cells = pricing.distinct(
             np.concatenate([kept, pricing.random_cells(space, 4 * size, rng)])
@@ -74,7 +74,8 @@ def on_working_set(setups: Sequence[Setup], table: Table, job: Callable[..., T])
         if not wanted:
             return result
         used = [market.layout.cells[market.used & market.layout.is_cell] for market in markets]
-        kept = pricing.distinct(np.concatenate([kept, *used, *wanted]))
+        # Cells that are far from useful are dropped at first; keeping all later ensures an end.
+        kept = pricing.distinct(np.concatenate([observed if number < 12 else kept, *used, *wanted]))
     raise FitError(f"the search for empty cells that need mass did not end in {MOST_ROUNDS} rounds")
 
 
@@ -120,7 +121,7 @@ class _Market:
         layout, space = self.layout, self.layout.space
         problem = dataclasses.replace(problem, end=None)
         shared = problem, constraints
-        gains, costs = run_kernel(_gains, shared, point, np.ones(1, bool), False)
+        gains, costs, vacuous = run_kernel(_gains, shared, point, np.ones(1, bool), False)
         firsts = np.searchsorted(layout.stratum, range(len(layout.fixed)))
         scale, threshold = (np.broadcast_to(x[0], point.m.shape[1])[firsts] for x in costs)
         terms = []
@@ -129,17 +130,20 @@ class _Market:
             terms.append((axes, gain * scale[strata] - threshold[strata] / len(gains)))
         if space.impossible is not None:
             terms = [(terms[0][0], np.where(space.impossible, -np.inf, terms[0][1]))]
-        if len(terms) == 1 and len(terms[0][0]) == len(space.labels.shape):
-            terms[0][1][0][tuple(self.members[:, list(terms[0][0])].T)] = -np.inf
-        cells, exact = pricing.best_cells(
-            space.labels.shape, terms, self.step, self.members, self.rng
-        )
-        cells = pricing.distinct(np.concatenate([self.members, cells]))[len(self.members) :]
+        listed = len(terms) == 1 and len(terms[0][0]) == len(space.labels.shape)
+        count = self.step + listed * len(self.members)
+        cells, exact = pricing.best_cells(space.labels.shape, terms, count, self.members, self.rng)
+        cells = pricing.distinct(np.concatenate([self.members, cells]))[len(self.members) :][
+            : self.step
+        ]
         gain = pricing.total(terms, cells)
         if (gain > TOLERANCE).any():  # near misses come too, as they are often needed next
             self.wanted.append(cells[gain > -0.3])
-        self.ties.append(cells[gain > -TOLERANCE])
+        filled = (point.rate[0] == 0) & (point.counts[0] == 0)
+        if vacuous[0] > 0.5 or filled.sum() <= problem.rows:  # else more support changes nothing
+            self.ties.append(cells[gain > -TOLERANCE])
         self.used |= point.rate[0, : layout.size] == 0
+        self.used[layout.is_cell] |= pricing.total(terms, self.members) > -0.02
         return exact
 
     def _seek_feasibility(self, problem: Problem, constraints: Any, block: Block) -> None:
@@ -164,7 +168,8 @@ class _Market:
 
 
 def _gains(problem: Problem, constraints: Constraints, point: Point) -> tuple:
-    """The gradient of λ'h in each piece; each stratum's scale, and what a gain must exceed."""
+    """The gradient of λ'h in each piece; each stratum's scale and what a gain there must exceed;
+    and how many constraints involve only vanishing cells."""
     near = Neighbourhood.of(
         problem, jnp.zeros(len(point.m), bool), point._replace(aim=0 * point.barrier)
     )
@@ -172,7 +177,7 @@ def _gains(problem: Problem, constraints: Constraints, point: Point) -> tuple:
     multipliers = near.frame.multipliers(near.gradient)
 
     def gains(x: Array, multipliers: Array) -> tuple[Array, ...]:
-        def lagrangian(pieces: tuple[Array, ...]) -> Array:
+        def lagrangian(pieces: Any) -> Array:
             return multipliers @ jnp.concatenate(
                 [f(pieces) for f in (constraints, problem.statistic) if f is not None]
             )
@@ -181,6 +186,7 @@ def _gains(problem: Problem, constraints: Constraints, point: Point) -> tuple:
             constraints.functions.place.parts(x[: problem.cells])
         )
 
+    vacuous = jnp.where(point.rate > 0, near.frame.leverage(), 0.0)[: problem.cells].sum(0)
     force = scale * per_table(problem.force)(point.m * scale, multipliers)
     threshold = 1 + problem.where_held(problem.strata.total(point.m * force) / tables.totals, 0.0)
-    return per_table(gains)(point.m * scale, multipliers), (scale, threshold)
+    return per_table(gains)(point.m * scale, multipliers), (scale, threshold), vacuous

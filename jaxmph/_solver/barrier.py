@@ -27,6 +27,7 @@ class State(NamedTuple):
     error: Array  # the last relative change
     distance: Array  # squared, from the start to the model
     bend: Array  # the share of that distance which the first step left
+    nearest: Array  # the least misfit so far
     g2: Array
     iterations: Array
     status: Array
@@ -61,7 +62,11 @@ def take_limit(problem: Problem, tables: Tables, state: State) -> State:
     y, m, rate = tables.counts, state.m, state.rate
     vanishing = (rate > VANISHING) & (y == 0)
     slow = vanishing & (rate < 0.75)  # these put an error of √μ in the others
-    m = jnp.where(vanishing, m, m * (1 - jnp.where(slow.any(0), 2.0, 1.0) * rate))
+    mass = jnp.where(slow, problem.mass(m), 0.0)  # follow the path's tangent until that is gone
+    length = jnp.where(
+        mass.any(0), mass.sum(0) / (mass * rate).sum(0), jnp.where(slow.any(0), 2, 1)
+    )
+    m = jnp.where(vanishing, m, m * (1 - length * rate))
     m = jnp.where(slow & problem.is_cell, m * jnp.sqrt(state.barrier / tables.size), m)
     rate = jnp.where(slow, 1.0, jnp.where(vanishing, rate, 0.0))
     kept = jnp.where(vanishing, 0.0, m)

@@ -1,4 +1,4 @@
-"""Split a batch into blocks of one size, so that its length never recompiles, and share them out."""
+"""Split a batch into blocks of one size, so its length never recompiles, and share them out."""
 
 import collections
 import functools
@@ -30,7 +30,8 @@ def batch_sizes(problem: Problem) -> Sizes:
     """A CPU wants chunks that stay in its cache, and a GPU the largest that its memory holds."""
     variables = problem.cells + problem.slacks
     square = variables if problem.geometry == "curved" and variables <= DENSE else 0
-    numbers = variables * (problem.rows + square + 8)  # that one table's iteration holds
+    rows = problem.rows if problem.link is None else problem.link.span.shape[1]
+    numbers = variables * (rows + square + 8)  # that one table's iteration holds
     if memory := accelerator_memory():
         width = _power_of_two(min(memory / (8 * 40 * numbers), 2**18))
         return Sizes(4 * width, width) if width < 2**16 else Sizes(2**18, 2**16)

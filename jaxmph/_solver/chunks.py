@@ -32,10 +32,13 @@ def update_selected(
 
     ``state`` and ``data`` have a row for each table; ``update`` sees ``width`` at a time.
     """
+
+    def run(chunk: tuple[T, Any], only: Array) -> T:
+        return tables_first(update(tables_last(chunk[0]), tables_last(chunk[1]), only))
+
     size = len(selected)
     if size <= width:
-        new = tables_first(update(*tables_last((state, data)), jnp.array(True)))
-        return choose(selected, new, state)
+        return choose(selected, run((state, data), jnp.array(True)), state)
     count = selected.sum()
     order = jnp.zeros(size, int).at[jnp.where(selected, selected.cumsum() - 1, size)]
     order = order.set(jnp.arange(size), mode="drop")
@@ -44,7 +47,7 @@ def update_selected(
         # The last chunk is filled up with copies of its last table.
         rows = order[jnp.minimum(number * width + jnp.arange(width), count - 1)]
         chunk = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), (state, data))
-        new = tables_first(update(*tables_last(chunk), count <= width))
+        new = run(chunk, count <= width)
         return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="promise_in_bounds"), state, new)
 
     return lax.fori_loop(0, (count + width - 1) // width, update_chunk, state)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
+import jax.core
 import numpy as np
 
 T = TypeVar("T")

@@ -101,8 +101,8 @@ def search_direction(
         requests.append((push, jnp.zeros_like(shift)))
     if problem.end is not None:
         requests.append((jnp.zeros_like(m), jnp.zeros_like(shift).at[-1].set(1.0)))
-    stacked = (settled(jnp.stack(each)) for each in zip(*requests, strict=True))
-    steps, trusted = model.respond(*stacked, second_order)
+    gradients, shifts = (settled(jnp.stack(each)) for each in zip(*requests, strict=True))
+    steps, trusted = model.respond(gradients, shifts, second_order)
     steps = settled(steps)
     step, path = steps[0], steps[1] if second_order else jnp.zeros_like(m)
     if hessian is not None:

@@ -13,9 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .lanes import per_table
 from .linalg import apply, dot, settled
 from .normals import DenseNormals, LinkNormals, SpanNormals
-from .lanes import per_table
 from .problem import Problem, Tables
 from .strata import Strata
 
@@ -124,7 +124,7 @@ def frame_at(
     misfits = jnp.where(residuals == 0, 0 * lengths, abs(residuals) / lengths)
     frame = Frame(problem.strata, root, stretch, share, values, misfits)
     if problem.link is None:
-        frame = frame.with_rows(rows[:own], problem.rank, careful and own > 1)
+        frame = frame.with_rows(rows[:own], problem.rank, careful)
     else:
         groups = problem.link.groups
         local = rows[:own] if groups == problem.cells else frame.keep_totals(rows[:own])

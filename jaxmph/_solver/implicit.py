@@ -1,12 +1,15 @@
 """Derivatives of a fit, from its optimality conditions: no pass back through the iterations."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 from .barrier import VANISHING, deviance, fitted_counts
+from .blocks import batch_sizes
 from .chunks import tables_first, tables_last
 from .direction import local_model
 from .lanes import per_table
@@ -18,7 +21,27 @@ from .status import Status
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
 def solve_differentiably(problem: Problem, block: Block, budget: int, width: int) -> Solution:
     """``solve`` for every table, with derivatives in the counts and in the functions' data."""
-    return solve(problem, block, jnp.ones(len(block.counts), bool), budget, width)
+
+    def solve_all(problem: Problem, block: Block) -> Solution:
+        return solve(problem, block, jnp.ones(len(block.counts), bool), budget, width)
+
+    mappable = custom_vmap(solve_all)
+
+    @mappable.def_vmap
+    def as_one_batch(
+        size: int, mapped: Any, problem: Problem, block: Block
+    ) -> tuple[Solution, Any]:
+        """A user's ``vmap`` over the counts takes the route of ``fit_many``."""
+        if any(jax.tree.leaves(mapped[0])) or not all(jax.tree.leaves(mapped[1])):
+            axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(mapped))
+            found = jax.vmap(solve_all, axes)(problem, block)
+        else:
+            merged = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), block)
+            found = solve_differentiably(problem, merged, budget, batch_sizes(problem).width)
+            found = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), found)
+        return found, jax.tree.map(lambda _: True, found)
+
+    return mappable(problem, block)
 
 
 @solve_differentiably.defjvp

@@ -55,6 +55,7 @@ def _advance(
         error=error,
         distance=jnp.where(old.iterations == 0, left, old.distance),
         bend=jnp.where(old.iterations == 1, left / (old.distance + 1e-300), old.bend),
+        nearest=jnp.fmin(old.nearest, direction.misfit) if second_order else old.nearest,
         iterations=old.iterations + 1,
     )
 
@@ -68,7 +69,9 @@ def _advance(
 
     status = jnp.where(new.iterations < budget, RUNNING, Status.ITERATION_LIMIT)
     stalled |= (new.iterations >= 100) & (direction.misfit > 0.01 * jnp.sqrt(tables.size))
-    stuck = jnp.where(feasible, Status.ITERATION_LIMIT, Status.INFEASIBLE)
+    # A run that came close to the model and then stalled says nothing against the model.
+    reached = feasible | (~stationary & (new.nearest < 1e-5 * jnp.sqrt(tables.size)))
+    stuck = jnp.where(reached, Status.ITERATION_LIMIT, Status.INFEASIBLE)
     status = jnp.where(stationary | stalled, stuck, status)
     status = jnp.where(stationary & feasible & direction.trusted, Status.CONVERGED, status)
     status = jnp.where(finite, status, Status.NOT_FINITE)

@@ -10,7 +10,7 @@ from jax.scipy.linalg import solve_triangular
 DEPENDENT = 1e-11  # a row that keeps less of its length than this depends on earlier rows
 NEGATIVE = -1e-7  # curvature below this is not rounding
 DENSE = 128  # more variables than this never get a square matrix
-UNROLLED = 6  # more rows than this go through a loop, which compiles faster
+Pair = tuple[Array, Array]
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -31,44 +31,58 @@ def apply(matrix: Array, vectors: Array) -> Array:
 
 
 def orthonormalise(rows: Array, lengths: Array, rank: int | None = None) -> tuple[Array, Array]:
-    """Modified Gram-Schmidt: an orthonormal basis and the transform that takes ``rows`` to it.
+    """Gram-Schmidt: an orthonormal basis, and the transform that takes ``rows`` to it.
 
     A row that is negligible beside its entry in ``lengths`` gives a zero row. With ``rank``,
     only that many rows are used, the most independent first.
     """
-    count = len(rows)
+    count, alone = len(rows), rows.shape[-1] == 1
     transform = jnp.broadcast_to(np.eye(count)[:, :, None], (count, count, rows.shape[-1]))
     if count == 0 or rank == 0:
         return rows[:0], transform[:0]
-
-    if rank is None and count > UNROLLED and rows.shape[-1] == 1 and rows.size > 2048:
+    if rank is None and count <= (6 if alone else 32):
+        return _by_halves(rows, transform, lengths)
+    if rank is None and alone and rows.size > 2048:
         return _orthonormalise_one(rows[..., 0], lengths[:, 0])
 
-    def eliminate(row: Array, mix: Array, length: Array, rows: Array, transform: Array) -> tuple:
-        square = dot(row, row)
-        independent = square > (DEPENDENT * length) ** 2
-        scale = jnp.where(independent, lax.rsqrt(jnp.where(independent, square, 1.0)), 0.0)
-        row, mix = settled(row * scale), mix * scale
-        overlap = apply(rows, row)[:, None]
-        return (rows - overlap * row, transform - overlap * mix), (row, mix)
-
-    def next_row(rest: tuple[Array, Array], index: Array) -> tuple:
-        rows, transform = rest
+    def next_row(rest: Pair, index: Array) -> tuple[Pair, Pair]:
         if rank is None:
-            return eliminate(rows[index], transform[index], lengths[index], rows, transform)
-        kept = dot(rows, rows) / jnp.where(lengths > 0, lengths**2, 1.0)
-        chosen = np.arange(count)[:, None] == kept.argmax(0)
-        row, mix = (jnp.where(chosen[:, None], x, 0.0).sum(0) for x in rest)
-        return eliminate(row, mix, jnp.where(chosen, lengths, 0.0).sum(0), rows, transform)
+            row = tuple(x[index][None] for x in (*rest, lengths))
+        else:
+            kept = dot(rest[0], rest[0]) / jnp.where(lengths > 0, lengths**2, 1.0)
+            chosen = np.arange(count)[:, None] == kept.argmax(0)
+            row = (
+                *(jnp.where(chosen[:, None], x, 0.0).sum(0)[None] for x in rest),
+                (chosen * lengths).sum(0)[None],
+            )
+        unit = _by_halves(*row)
+        return _without(unit, rest), (unit[0][0], unit[1][0])
 
-    if rank is not None or count > UNROLLED:
-        return lax.scan(next_row, (rows, transform), np.arange(rank or count))[1]
-    done = []
-    for length in lengths:
-        (rows, transform), unit = eliminate(rows[0], transform[0], length, rows[1:], transform[1:])
-        done.append(unit)
-    basis, transform = map(jnp.stack, zip(*done, strict=True))
+    return lax.scan(next_row, (rows, transform), jnp.arange(rank or count))[1]
+
+
+def _by_halves(rows: Array, transform: Array, lengths: Array) -> Pair:
+    """Unrolled, which runs faster than a loop but takes longer to compile."""
+    if len(rows) == 1:
+        square = dot(rows, rows)
+        independent = square > (DEPENDENT * lengths) ** 2
+        scale = jnp.where(independent, lax.rsqrt(jnp.where(independent, square, 1.0)), 0.0)[:, None]
+        return settled(rows * scale), settled(transform * scale)
+    half = len(rows) // 2
+    first = _by_halves(rows[:half], transform[:half], lengths[:half])
+    second = _by_halves(*_without(first, (rows[half:], transform[half:])), lengths[half:])
+    basis, transform = (settled(jnp.concatenate(each)) for each in zip(first, second, strict=True))
     return basis, transform
+
+
+def _without(basis: Pair, rest: Pair) -> Pair:
+    """Remove from some rows their parts along a basis; each comes with its transform."""
+    overlaps = settled(apply(basis[0], rest[0]))
+    rows, transform = (
+        settled(x - apply(unit.swapaxes(0, 1), overlaps))
+        for unit, x in zip(basis, rest, strict=True)
+    )
+    return rows, transform
 
 
 def _orthonormalise_one(rows: Array, lengths: Array) -> tuple[Array, Array]:

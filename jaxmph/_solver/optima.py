@@ -60,7 +60,8 @@ def first_state(
     if problem.slacks:
         m = _with_slacks(problem, tables, m)
     zero, count = jnp.zeros_like(unit), jnp.zeros(unit.shape, jnp.int32)
-    return State(m, 0 * m, unit, barrier, zero + jnp.inf, zero, zero, zero, count, count + RUNNING)
+    far = zero + jnp.inf
+    return State(m, 0 * m, unit, barrier, far, zero, zero, far, zero, count, count + RUNNING)
 
 
 def _with_next_cell(

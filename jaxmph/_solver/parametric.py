@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from .barrier import FINAL_BARRIER, deviance, smallest_count
 from .lanes import per_table
-from .problem import Problem
+from .problem import Function, Problem
 from .schedule import Solution, input_status
 from .status import RUNNING, Status
 
@@ -70,7 +70,7 @@ def solve_parametric(
     return solution, best.theta + blank
 
 
-def _search(loss, theta: Array) -> tuple[Array, Array]:  # noqa: ANN001
+def _search(loss: Function, theta: Array) -> tuple[Array, Array]:
     """Adam, with shorter steps whenever one leaves the set where f gives probabilities."""
     import optax
 
@@ -89,7 +89,7 @@ def _search(loss, theta: Array) -> tuple[Array, Array]:  # noqa: ANN001
     return lax.scan(step, start, length=SEARCH_STEPS)[0][1:3]
 
 
-def _polish(loss, theta: Array, budget: int) -> _Polish:  # noqa: ANN001
+def _polish(loss: Function, theta: Array, budget: int) -> _Polish:
     """Newton, damped by the size of the gradient so that unidentified directions do no harm."""
 
     def step(state: _Polish) -> _Polish:

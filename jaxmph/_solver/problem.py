@@ -42,7 +42,7 @@ class GroupedLink(eqx.Module):
     imposed totals, as a loglinear model does.
     """
 
-    span: Array  # (components, rank of X)
+    span: Any  # (components, rank of X)
     groups: int = eqx.field(static=True)
 
 
@@ -51,9 +51,9 @@ class Problem(eqx.Module):
 
     constraints: Function  # the equalities, then the inequalities
     strata: Strata
-    held: Array | None  # (variables,) is its stratum's total imposed? None means all are
-    needed: Array | None  # (variables,) must its stratum have counts? None means none must
-    anchor: Array  # (variables,) a table in the interior of the model, if one is known
+    held: Any  # (variables,) is its stratum's total imposed? None means all are
+    needed: Any  # (variables,) must its stratum have counts? None means none must
+    anchor: Any  # (variables,) a table in the interior of the model, if one is known
     rows: int = eqx.field(static=True)  # how many constraints
     slacks: int = eqx.field(static=True)
     on_probabilities: bool = eqx.field(static=True)

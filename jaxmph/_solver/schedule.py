@@ -184,8 +184,9 @@ def _attempt(
 
 
 def _blank(counts: Array, status: Array) -> State:
-    number, cells = jnp.full(len(counts), np.nan), jnp.full(counts.shape, np.nan)
-    return State(cells, cells, *[number] * 6, jnp.zeros_like(status), status)
+    numbers = dict.fromkeys(State._fields, jnp.full(len(counts), np.nan))
+    cells = jnp.full(counts.shape, np.nan)
+    return State(**numbers)._replace(m=cells, rate=cells, iterations=0 * status, status=status)
 
 
 def _saturated(problem: Problem, y: Array, state: State) -> State:
@@ -200,9 +201,8 @@ def _saturated(problem: Problem, y: Array, state: State) -> State:
 
 
 def _solution(state: State, suspect: Array) -> Solution:
-    rival = jnp.full_like(state.g2, jnp.inf)
-    m, rate, _, barrier, error, _, _, g2, iterations, status = state
-    return Solution(m, rate, barrier, g2, rival, error, iterations, status, suspect)
+    kept = {name: getattr(state, name) for name in Solution._fields if name in State._fields}
+    return Solution(**kept, rival=jnp.full_like(state.g2, jnp.inf), suspect=suspect)
 
 
 def _better(best: Solution, new: Solution, number: Array, block: Block) -> Solution:

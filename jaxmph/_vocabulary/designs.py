@@ -61,6 +61,7 @@ def scores(name: str, labels: Labels, axis: int, given: Sequence[float] | None) 
     require_order(name, "ordered", labels, axis)
     if given is not None and np.shape(given) != (labels.shape[axis],):
         raise InputError(
-            f"{name} needs one score for each of the {labels.shape[axis]} levels of {labels.name(axis)}"
+            f"{name} needs one score for each of the {labels.shape[axis]} levels of "
+            f"{labels.name(axis)}"
         )
     return labels.scores(axis) if given is None else np.array(given, float)

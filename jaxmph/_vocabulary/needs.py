@@ -74,7 +74,7 @@ def _as_table(name: str, table: Any, shape: tuple | None) -> Array:
             raise InputError(
                 f"{name} needs one table, but margins= gives {len(table)}; pick one with on_margin"
             )
-        table = table[0]
+        table = next(iter(table))
     if not (isinstance(table, Array) and table.dtype == float):
         table = jnp.asarray(
             np.asarray(table, float) if isinstance(table, np.ndarray) else table, float
@@ -104,7 +104,7 @@ def labels_of(table: Any) -> Labels:
 
 
 def axes_of(table: Any, axes: Sequence[Axis]) -> tuple[int, ...]:
-    """Positions; names also serve for a table of the same shape as the model's, such as p / p.sum()."""
+    """Positions; names also serve for any table of the model's shape, such as p / p.sum()."""
     here, labels = scene.get(), labels_of(table)
     alike = here and labels.names is None and labels.shape == here.labels.shape
     return (here.labels if here and alike else labels).positions(axes)
