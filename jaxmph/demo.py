@@ -3,9 +3,11 @@
 import time
 
 import jaxmph as mph
+from jaxmph._edges.text import tolerate_any_terminal
 
 
 def main() -> None:
+    tolerate_any_terminal()
     vision = mph.datasets.vision()
     homogeneity = mph.Model(lambda p: (p.sum(0) - p.sum(1))[:-1], scale="p")
     fit = homogeneity.fit(vision)

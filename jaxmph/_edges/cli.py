@@ -15,7 +15,7 @@ import click
 import numpy as np
 
 from .. import FitError, InputError, Model, Parametric, Plan, Table, models, stats
-from .text import text_table
+from .text import text_table, tolerate_any_terminal
 
 STATISTICS = [name for name in stats.__all__ if name not in ("difference", "on_margin", "within")]
 SHARED_OPTIONS = [
@@ -277,6 +277,7 @@ def main(arguments: list[str] | None = None) -> int:
         click.echo(f"{kind}: {' '.join(str(message).split())}", err=True)
         return 1
 
+    tolerate_any_terminal()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say("warning", message)  # type: ignore

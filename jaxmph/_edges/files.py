@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -187,7 +188,7 @@ def _tabulate(columns: dict[str, Any], weights: Any, declared: dict, guessed: bo
     def level(text: str) -> Any:
         if NUMBER.fullmatch(text):
             return int(float(text)) if float(text).is_integer() and len(text) < 16 else float(text)
-        return spellings.setdefault(text.casefold(), text)
+        return spellings.setdefault(unicodedata.normalize("NFKC", text).casefold(), text)
 
     levels = {
         name: [level(text) for text in declared[name if name in declared else None]]

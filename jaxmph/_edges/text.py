@@ -1,5 +1,7 @@
 """Plain-text tables."""
 
+import io
+import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,3 +26,9 @@ def text_table(columns: Mapping[str, Any], most: int | None = MOST_ROWS) -> list
         for row in zip(*cells, strict=True)
     ]
     return lines + ([f"... and {length - most} more rows"] if most and length > most else [])
+
+
+def tolerate_any_terminal() -> None:
+    """Escape the characters that the output's encoding lacks, such as χ, rather than fail."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -7,6 +7,7 @@ snapshot, and is traced at every call.
 
 import dis
 import functools
+import threading
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
@@ -166,13 +167,15 @@ class Memo(Generic[T]):
 
     def __init__(self, size: int) -> None:
         self._size, self._results = size, OrderedDict[Hashable, T]()
+        self._lock = threading.RLock()
 
     def get(self, sources: Any, make: Callable[[], T]) -> T:
         key = snapshot(sources)
         if key is None:
             return make()
-        result = self._results.pop(key, None)
-        self._results[key] = result = make() if result is None else result
-        if len(self._results) > self._size:
-            self._results.popitem(last=False)
+        with self._lock:  # threads that ask at once wait for one result
+            result = self._results.pop(key, None)
+            self._results[key] = result = make() if result is None else result
+            if len(self._results) > self._size:
+                self._results.popitem(last=False)
         return result

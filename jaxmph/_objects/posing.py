@@ -52,7 +52,7 @@ def set_up(given: Specification, labels: Labels, counts: Any = None) -> Setup:
         with np.errstate(all="ignore"):
             return _Posing(given, labels, counts).setup()
 
-    return _setups.get((*given, labels), make)
+    return _setups.get((*given, labels, given.margins is not None and is_traced(counts)), make)
 
 
 class _Posing:

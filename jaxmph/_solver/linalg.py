@@ -40,7 +40,7 @@ def orthonormalise(rows: Array, lengths: Array, rank: int | None = None) -> tupl
     transform = jnp.broadcast_to(np.eye(count)[:, :, None], (count, count, rows.shape[-1]))
     if count == 0 or rank == 0:
         return rows[:0], transform[:0]
-    if rank is None and count <= (6 if alone else 32):
+    if rank is None and count <= (6 if alone and rows.size < 16384 else 32):
         return _by_halves(rows, transform, lengths)
     if rank is None and alone and rows.size > 2048:
         return _orthonormalise_one(rows[..., 0], lengths[:, 0])
