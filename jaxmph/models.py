@@ -11,6 +11,7 @@ from jax import Array
 
 from . import links, stats
 from ._errors import InputError
+from ._objects.counts import as_array, read_counts
 from ._objects.labels import Axis, Labels
 from ._objects.model import Model
 from ._objects.parametric import Parametric
@@ -34,15 +35,20 @@ def _on_p(h: Callable | None = None, **options: Any) -> Model:
 
 def given_probabilities(p: Any, **options: Any) -> Model:
     """The probabilities within each stratum are ``p``."""
-    p = np.array(p, float)
-    if not (np.isfinite(p) & (p >= 0)).all() or abs(p.sum() - max(round(p.sum()), 1)) > 1e-9:
+    values, labels = read_counts(p, name="probabilities")
+    p = as_array(values)[0].astype(float)
+    if p.max() > 1 or abs(p.sum() - max(round(p.sum()), 1)) > 1e-9:
         raise InputError(
-            "the probabilities must be at least 0 and sum to 1 in each stratum; these sum to "
-            f"{p.sum():.10g}"
+            f"the probabilities must sum to 1 in each stratum; these sum to {p.sum():.10g}"
         )
 
     @ready_made(shape=p.shape, result=None)
     def given_probabilities(table: Array) -> Array:
+        levels = labels_of(table).levels
+        if labels.levels and levels and labels.levels != levels:
+            raise InputError(
+                f"the probabilities have the levels {labels.levels}, but the table has {levels}"
+            )
         return table - p
 
     return _on_p(given_probabilities, **options)

@@ -29,17 +29,22 @@ __all__ = [
 # Two groups
 
 
+def _risks(table: Array) -> Array:
+    needs("event", table, [1])
+    return table[:, 0] / table.sum(1)
+
+
 @ready_made(shape=(2, 2))
 def risk_difference(table: Array) -> Array:
     """The risk in the first row less that in the second."""
-    risks = table[:, 0] / table.sum(1)
+    risks = _risks(table)
     return risks[0] - risks[1]
 
 
 @ready_made(shape=(2, 2))
 def risk_ratio(table: Array) -> Array:
     """The risk in the first row over that in the second."""
-    risks = table[:, 0] / table.sum(1)
+    risks = _risks(table)
     return risks[0] / risks[1]
 
 
@@ -145,8 +150,9 @@ def kappa(table: Array, weights: Any = None) -> Array:
         apart = 1 - np.eye(len(table))
     elif isinstance(weights, str):
         check_choice(weights, ("linear", "quadratic"), "weights")
-        needs("ordered", table, [0] * (len(table) > 2))
-        steps = np.arange(len(table))
+        labels = labels_of(table)
+        needs("ordered" if labels.names else "spaced", table, [0] * (len(table) > 2))
+        steps = labels.scores(0)
         apart = abs(steps[:, None] - steps) ** (1.0 if weights == "linear" else 2.0)
     else:
         needs("ordered", table, [0])

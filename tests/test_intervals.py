@@ -255,10 +255,11 @@ def test_tests_agree_with_intervals(method):
 def test_score_test_and_profile_are_pearsons():
     y = [[9, 3], [4, 11]]
     close(
-        ARMS.test(mph.stats.risk_difference, y).p_value,
+        ARMS.test(mph.stats.risk_difference, y, 0).p_value,
         stats.chi2_contingency(y, correction=False).pvalue,
     )
-    assert ARMS.test(mph.stats.risk_difference, y, 1.5).p_value == 0
+    with pytest.warns(mph.InputWarning, match="range"):
+        assert ARMS.test(mph.stats.risk_difference, y, 1.5).p_value == 0
     profile = ONE.profile(first, [3, 9])
     p = profile.values
     close(profile.statistic, np.where(p > 0, (3 - 12 * p) ** 2 / (12 * p * (1 - p)), np.inf))

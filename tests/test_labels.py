@@ -173,3 +173,22 @@ def test_heavy_libraries_load_on_demand():
         "'plot' extra"
         in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     )
+
+
+def test_labels_are_never_ignored():
+    table = mph.Table(
+        [[20, 5], [8, 30], [2, 9]], {"dose": ["lo", "mid", "hi"], "cured": ["yes", "no"]}
+    )
+    options = {"link": lambda p: p[:, 0], "X": "x", "plan": mph.Plan.by(0), "scale": "p"}
+    want = mph.Model(covariates={"x": [1, 2, 4]}, **options).fit(table).beta
+    shuffled = pd.DataFrame({"x": [4, 1, 2], "dose": ["hi", "lo", "mid"]})
+    for covariates in (shuffled, shuffled.set_index("dose")):
+        close(mph.Model(covariates=covariates, **options).fit(table).beta, want)
+    with pytest.raises(mph.InputError, match="have the levels"):
+        mph.models.given_probabilities(pd.Series({"no": 0.2, "yes": 0.8})).fit(table.margin(1))
+    with pytest.warns(mph.InputWarning, match="0, as the event"):
+        stats.risk_ratio(mph.tabulate({"arm": [0, 0, 1, 1], "event": [0, 1, 0, 1]}))
+    with pytest.raises(mph.InputError, match="looks like counts"):
+        mph.tabulate(pd.DataFrame({"arm": ["a", "b"], "n": [3, 4]}))
+    raters = {"A": [1, 2, 5, 5, 1], "B": [1, 5, 5, 2, 2]}
+    close(quadratic(mph.tabulate(raters)), quadratic(mph.tabulate(raters, levels=range(1, 6))))

@@ -222,3 +222,14 @@ def test_function_that_gives_no_probabilities():
     ]:
         with pytest.raises(mph.InputError, match=words):
             mph.Parametric(f, np.zeros(2)).fit([3, 4])
+
+
+def test_combined_models_keep_their_own_scales():
+    y, rows = VISION[:3, :3], mph.Plan.by(0)
+    on_p, on_m = (mph.Model(lambda x: x[0, 0] - x[0, 1], plan=rows, scale=s) for s in ("p", None))
+    independence = models.independence(plan=rows)
+    close((independence & on_p).fit(y).beta, (independence & on_m).fit(y).beta)
+    half = mph.Model(lambda p: p[0, 0] - 0.5, plan=rows, scale="p")
+    close((independence & half).fit(y).p[:, 0], 0.5)
+    with pytest.raises(mph.InputError, match="one plan"):
+        independence & mph.Model()

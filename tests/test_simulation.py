@@ -96,7 +96,7 @@ def test_power_and_coverage_agree_with_enumeration(place):
         each = free.interval_many(statistic, tables, method=method)
         exact["coverage", method] = chances @ ((each.lower <= 0.45) & (each.upper >= 0.45))
         exact["width", method] = chances @ (each.upper - each.lower)
-    exact["rejection", "score"] = chances @ (free.test_many(statistic, tables).p_value <= 0.05)
+    exact["rejection", "score"] = chances @ (free.test_many(statistic, tables, 0).p_value <= 0.05)
     for key, value in exact.items():
         assert abs(found.estimate[key] - value) < 3.5 * found.mc_error[key]
 

@@ -16,10 +16,9 @@ from .._errors import InputError
 from .._objects.labelled import TOTALS, order_of
 from .._objects.labels import Order
 from .._objects.table import Table
-from .._objects.tabulate import tabulate
+from .._objects.tabulate import COUNT_NAMES, tabulate
 from .extras import require
 
-COUNT_NAMES = {"n", "count", "counts", "freq", "frequency", "weight", "weights", "wt"}
 NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -139,7 +138,7 @@ def _refuse_doubtful_columns(frame: pd.DataFrame, names: list[str], counts: str 
         values = frame[_column_named(name, frame)]
         if not name:
             raise InputError(f"line {values.ne('').idxmax()} has a value in a column with no name")
-        if counts is None and name.casefold() in COUNT_NAMES:
+        if counts is None and name.casefold() in COUNT_NAMES | {"weight", "weights", "wt"}:
             raise InputError(
                 f"the column {name!r} looks like counts; pass --counts {name}, or list it in "
                 "--variables"

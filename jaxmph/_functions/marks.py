@@ -22,14 +22,15 @@ class Scene(NamedTuple):
     margins: Any
     table: Any  # the very value that the labels describe
     labelled: bool = False  # has the whole table names?
+    space: Any = None  # the whole table's cells and strata
     function: str = ""  # the ready-made function that is running
 
 
 class Mark(NamedTuple):
     function: str
     call: int
-    # A level is "ordered", "scored", "aligned" or "positive"; a result is "invariant" or
-    # "homogeneous" when strata are rescaled; and "total" is the sum of the argument.
+    # A level is "ordered", "scored", "spaced", "aligned", "positive" or an "event". A result is
+    # "invariant" or "homogeneous" when strata are rescaled. The "total" is that of the argument.
     need: str
     axis: int | None = None
     level: int | None = None

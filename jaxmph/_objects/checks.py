@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import InputError
+from .._errors import InputError, InputWarning, warn
 from .._functions import probes as probing
 from .._functions.homogeneity import Scaling
 from .._functions.marks import Mark, Scene, tracing
@@ -162,7 +162,19 @@ def require_order(name: str, need: str, labels: Labels, axis: int) -> None:
             f"{name} is called on a rearranged table, so it cannot tell that {labels.name(axis)!r} "
             f"has the scores {levels}; pass scores="
         )
-    if order == Order.ALPHABETICAL or (need == "positive" and order == Order.NUMERIC):
+    if need == "spaced" and np.ptp(np.diff(labels.scores(axis))) > 1e-9:
+        raise InputError(
+            f"{name} is called on a rearranged table, so it cannot tell that {labels.name(axis)!r} "
+            f"has the uneven levels {levels}; pass a matrix of weights"
+        )
+    if need == "event":
+        if order != Order.DECLARED:
+            warn(
+                f"{name} takes the first level of {labels.name(axis)!r}, {levels[0]!r}, as the "
+                "event; declare the order with levels= in tabulate, or --levels",
+                InputWarning,
+            )
+    elif order == Order.ALPHABETICAL or (need == "positive" and order == Order.NUMERIC):
         what = (
             "which level is the positive one, and takes the first"
             if need == "positive"

@@ -4,23 +4,42 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .._errors import InputError
+from .._functions.marks import scene, tracing
 from .formulas import Blocks
+from .layout import Space
 from .posing import Specification
 
 
 @dataclasses.dataclass(frozen=True)
 class _Part:
-    """A function that wants only some of the combined model's margins, or the table itself."""
+    """A function that wants only some of the combined model's margins, or its probabilities."""
 
     function: Callable
     margins: slice | None
+    normalise: bool
 
     def __call__(self, argument: Any) -> Any:
-        result = self.function(argument if self.margins is None else argument[self.margins])
+        here = scene.get()
+        assert here is not None
+        if self.margins is not None:
+            argument, here = (
+                argument[self.margins],
+                here._replace(margins=here.margins[self.margins]),
+            )
+        if self.normalise and here.margins:
+            argument = tuple(
+                _probabilities(x, here.space, axes)
+                for x, axes in zip(argument, here.margins, strict=True)
+            )
+        elif self.normalise:
+            argument = _probabilities(argument, here.space, tuple(range(argument.ndim)))
+        with tracing(here._replace(table=argument)):
+            result = self.function(argument)
         return (
             jnp.concatenate([jnp.ravel(x) for x in result])
             if isinstance(result, list | tuple)
@@ -33,22 +52,31 @@ class _Part:
         return self.function.factors  # type: ignore
 
 
+def _probabilities(counts: Any, space: Space, axes: tuple[int, ...]) -> Any:
+    strata = space.strata_in(axes)
+    if not strata.any():
+        return counts / counts.sum()
+    return (
+        counts / jax.ops.segment_sum(counts.ravel(), strata.ravel(), len(space.plan.fixed))[strata]
+    )
+
+
 def combine(first: Specification, second: Specification) -> Specification:
-    plans = {first.plan, second.plan} - {Specification().plan}
-    scales: set = {first.scale, second.scale} - {
-        None
-    }  # a homogeneous model is the same on both scales
-    if len(plans) > 1 or len(scales) > 1 or (first.margins is None) != (second.margins is None):
-        raise InputError(
-            "models combine only if they agree in plan and scale, and both or neither have margins="
-        )
+    """Each function keeps its own scale; the result is on p only if both models are."""
+    if first.plan != second.plan:
+        raise InputError(f"models combine only under one plan, not {first.plan} and {second.plan}")
+    if (first.margins is None) != (second.margins is None):
+        raise InputError("models combine only if both or neither have margins=")
+    scales = {first.scale, second.scale}
+    scale = "m" if "m" in scales else "p" if scales == {"p"} else None
     split = len(first.margins or ())
     wanted = (slice(split), slice(split, None)) if split else (None, None)
 
     def parts(role: str) -> list[_Part]:
-        functions = getattr(first, role), getattr(second, role)
         return [
-            _Part(f, margins) for f, margins in zip(functions, wanted, strict=True) if f is not None
+            _Part(getattr(given, role), margins, given.scale == "p" and scale != "p")
+            for given, margins in zip((first, second), wanted, strict=True)
+            if getattr(given, role) is not None
         ]
 
     def joined(role: str) -> Callable | None:
@@ -77,8 +105,8 @@ def combine(first: Specification, second: Specification) -> Specification:
         X=X,
         covariates=covariates,
         inequality=joined("inequality"),
-        plan=plans.pop() if plans else first.plan,
-        scale=scales.pop() if scales else None,
+        plan=first.plan,
+        scale=scale,
         structural_zeros=np.any(masks, 0) if masks else None,
         margins=first.margins and first.margins + second.margins,
     )

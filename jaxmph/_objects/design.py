@@ -74,6 +74,14 @@ def read_columns(data: Any, role: str) -> dict[str, np.ndarray]:
     return columns
 
 
+def read_covariates(data: Any) -> NamedColumns:
+    """A pandas index of labels is kept under the empty name, to match the rows with strata."""
+    columns, index = read_columns(data, "covariates"), getattr(data, "index", None)
+    if index is not None and type(index).__name__ != "RangeIndex":
+        columns[""] = np.array(index.to_numpy(object))
+    return NamedColumns(columns)
+
+
 def decompose(X: Any, names: Names) -> Design:
     xp = array_module(X)
     lengths = xp.sqrt((X**2).sum(0))

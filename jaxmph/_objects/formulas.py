@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -142,7 +143,20 @@ def _by_component(
                 f"covariates belong to strata, but component {stratum.argmin()} of the link "
                 "involves several"
             )
-    return {name: values[stratum] for name, values in (covariates or {}).items()}
+    covariates, names = dict(covariates or {}), layout.space.plan.names
+    axes = [name for name in layout.labels.names or () if name in covariates]
+    keys = [covariates.pop("", np.zeros(0)).tolist()]
+    for order in itertools.permutations(axes):  # rows that name their strata go with those
+        keys.append(
+            [
+                key if len(key) > 1 else key[0]
+                for key in zip(*(covariates[a].tolist() for a in order), strict=True)
+            ]
+        )
+    if layout.labels.names and (named := [each for each in keys if set(each) == set(names)]):
+        rows = {key: row for row, key in enumerate(named[-1])}
+        stratum = np.array([rows[name] for name in names])[stratum]
+    return {name: values[stratum] for name, values in covariates.items()}
 
 
 def _from_formula(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import InputError
+from .._errors import InputError, InputWarning, warn
 from .._inference import ends
 from .._inference.statistics import chi_squared_tail
 from .._solver.status import Status
@@ -145,6 +145,12 @@ def tests(fit: Solved, function: Callable | str, value: Any, method: Method) -> 
         status = _status(fit, np.where(np.isnan(z), failure, Status.CONVERGED))
         columns.append((part.estimate, tested, found, z, tails[method.alternative], status))
     estimate, tested, found, z, p_value, status = _shaped(fit, statistic, columns)
+    if not fit.batch and method.test and np.isinf(found).any():
+        warn(
+            f"the data rule out the value {value} altogether; check that it is within the "
+            "statistic's range",
+            InputWarning,
+        )
     return Test(
         estimate,
         tested,

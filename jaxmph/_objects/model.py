@@ -10,7 +10,7 @@ import numpy as np
 from .._errors import InputError
 from . import chi_bar, intervals
 from .base import BaseModel, concrete, read_plan
-from .design import NamedColumns, read_columns, read_design
+from .design import NamedColumns, read_covariates, read_design
 from .labels import Labels
 from .methods import Method, read_method
 from .plan import Plan
@@ -89,9 +89,7 @@ class Model(BaseModel):
             raise InputError("covariates are for a formula; give one as X")
         self.h, self.link, self.inequality = h, link, inequality
         self.X = None if X is None else read_design(X)
-        self.covariates = (
-            None if covariates is None else NamedColumns(read_columns(covariates, "covariates"))
-        )
+        self.covariates = None if covariates is None else read_covariates(covariates)
         self.plan, self.scale = read_plan(plan), scale
         self.margins = None if margins is None else _read_margins(margins)
         self._impossible = None if structural_zeros is None else _read_mask(structural_zeros)
@@ -160,7 +158,7 @@ class Model(BaseModel):
         self,
         statistic: Callable | str,
         y: Any,
-        value: Any = 0.0,
+        value: Any,
         *,
         method: str = "score",
         **options: Any,
@@ -174,7 +172,7 @@ class Model(BaseModel):
         self,
         statistic: Callable | str,
         ys: Any,
-        value: Any = 0.0,
+        value: Any,
         *,
         method: str = "score",
         **options: Any,

@@ -13,6 +13,7 @@ from .labels import Labels, Order
 from .table import Table
 
 MOST_LEVELS = 100_000
+COUNT_NAMES = {"n", "count", "counts", "freq", "frequency"}
 
 
 def tabulate(
@@ -54,6 +55,15 @@ def tabulate(
     )
     if not names or counts in names:
         raise InputError("tabulate needs at least one variable, other than the column of counts")
+    if chosen is None and counts is None:
+        for name in names:
+            if str(name).casefold() in COUNT_NAMES and isinstance(
+                np.asarray(columns[name][:1])[0], numbers.Real
+            ):
+                raise InputError(
+                    f"the column {name!r} looks like counts; pass counts={name!r}, or list it in "
+                    "variables"
+                )
     if isinstance(levels, str):
         raise InputError(f"levels must be a list of levels, not the text {levels!r}")
     declared = (

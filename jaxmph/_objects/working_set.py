@@ -5,6 +5,7 @@ set has a negative multiplier, the answer on the set is the answer on the whole 
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -45,6 +46,19 @@ def pays(setup: Setup, observed: Callable[[], float]) -> bool:
 
 def on_working_set(setups: Sequence[Setup], table: Table, job: Callable[..., T]) -> T:
     """``job(*setups, y, batch)`` on ever more cells, until nothing that it solves wants another."""
+    with _blas().limit(limits=1, user_api="blas"):  # threads triple the time of a QR this small
+        return _grow(setups, table, job)
+
+
+@functools.cache
+def _blas() -> Any:
+    import scipy.linalg  # noqa: F401  (JAX uses its LAPACK)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
+def _grow(setups: Sequence[Setup], table: Table, job: Callable[..., T]) -> T:
     space, observed = setups[0].layout.space, table._indices
     if space.impossible is not None and (stray := space.impossible[tuple(observed.T)]).any():
         raise InputError(

@@ -129,7 +129,7 @@ def call_on_part(function: Callable, part: Array, labels: Labels) -> Any:
 
 
 def needs(need: str, table: Any, axes: Sequence[int]) -> None:
-    """Mark the levels of these axes as "ordered", "scored", "aligned" or "positive"."""
+    """Mark the levels of these axes with one of the needs that ``Mark`` lists."""
     here, call = scene.get(), next(calls)
     if here and here.labelled:
         for axis in axes:
