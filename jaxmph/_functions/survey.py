@@ -30,6 +30,8 @@ def survey(
     if not len(usable) or not np.isfinite(jacobian := linearise(x := usable[0])[1]).all():
         return Form()
     real = ~_only_rounding(evaluate, probes, x, jacobian)
+    if smooth:  # what is exactly zero here may be rounding noise when compiled another way
+        real &= evaluate(probes.points).any(0) | jacobian.any(1)
 
     def linearise_equalities(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, jacobian = linearise(x)

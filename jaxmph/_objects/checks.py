@@ -76,11 +76,8 @@ def capture_checked(function: Callable, role: str, layout: Layout, probes: Probe
     space = layout.space
 
     def in_scene(table: Any) -> Any:
-        with tracing(
-            Scene(
-                space.labels, len(layout.fixed) > 1, space.margins, table, bool(space.labels.names)
-            )
-        ):
+        labels, stratified = space.labels, len(layout.fixed) > 1
+        with tracing(Scene(labels, stratified, space.margins, table, bool(labels.names), space)):
             return function(table)
 
     program, marked = capture(in_scene, space.example(), role)

@@ -149,7 +149,7 @@ def _by_component(
     for order in itertools.permutations(axes):  # rows that name their strata go with those
         keys.append(
             [
-                key if len(key) > 1 else key[0]
+                key[0] if len(key) == 1 else key
                 for key in zip(*(covariates[a].tolist() for a in order), strict=True)
             ]
         )
