@@ -130,9 +130,10 @@ def over_blocks(job: Callable[[Any, Any], T], data: Any, selected: Any, size: in
         part = run(first)
         with lock:
             if not whole:
-                whole.append(jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part))
+                whole.append(jax.tree.map(lambda x: np.zeros((count, *x.shape[1:]), x.dtype), part))
         for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
-            target[first : first + size] = source
+            if source[0].any() or source.any():  # pages of zeros cost nothing until touched
+                target[first : first + size] = source
 
     list(in_threads(store, firsts, worker_count()))
     return whole[0]
