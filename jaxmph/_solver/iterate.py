@@ -46,6 +46,12 @@ def _advance(
     error = jnp.sqrt((move**2 * jnp.minimum(weights / old.unit, 1.0)).max(0))
     last = old.barrier <= 1.01 * FINAL_BARRIER * old.unit
     stationary = last & (error < TOLERANCE * jnp.sqrt(jnp.maximum(old.unit / tables.size, 1.0)))
+    if not second_order:  # steps shrink geometrically, so the next one can be foreseen
+        stationary |= (
+            (error < 100 * TOLERANCE)
+            & (error**2 < 0.1 * TOLERANCE * old.error)
+            & (old.iterations > 1)
+        )
     reach = jnp.where(stationary, 2 * jnp.sqrt(dot(direction.step, direction.step)), 0.0)
     feasible = direction.misfit < 1e-7 * jnp.sqrt(tables.size) + reach
     finite = jnp.isfinite(direction.step.sum(0)) & ~jnp.isnan(direction.misfit)
