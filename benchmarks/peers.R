@@ -18,26 +18,28 @@ chance_terms <- function(p) {
   columns <- rowsum(p, level_of(2))
   list(value = sum(rows * columns), slope = rows[level_of(2)] + columns[level_of(1)])
 }
-kappa <- function(p) 1 - (1 - sum(p[agree])) / (1 - chance_terms(p)$value)
-kappa_slope <- function(p) {
+kappa <- function(m) 1 - sum(m[!agree]) / sum(m) / (1 - chance_terms(m / sum(m))$value)
+kappa_slope <- function(m) {
+  p <- drop(m) / sum(m)
   chance <- chance_terms(p)
-  as.matrix((agree - (1 - kappa(p)) * chance$slope) / (1 - chance$value))
+  in_p <- (agree - (1 - kappa(p)) * chance$slope) / (1 - chance$value)
+  as.matrix(in_p - sum(p * in_p)) / sum(m)
 }
 
 # Both get hand-derived or built-in derivatives, and cta skips its homogeneity check.
-cta_fit <- function(h, slope, on_counts) function(y) {
-  cta::mph.fit(y, h.fct = h, derht.fct = slope, h.mean = on_counts, check.homog.tol = Inf)$Gsq
+cta_fit <- function(h, slope) function(y) {
+  cta::mph.fit(y, h.fct = h, derht.fct = slope, h.mean = TRUE, check.homog.tol = Inf)$Gsq
 }
 cmm_fit <- function(model) function(y) {
   cmm::MarginalModelFit(y, model, MaxError = 1e-8, ShowProgress = FALSE, ShowSummary = FALSE)$LogLikelihoodRatio
 }
 solvers <- list(
   cta = function() switch(job,
-    homogeneity = if (axes == 2) cta_fit(function(m) gaps %*% m, function(m) t(gaps), TRUE),
-    kappa = cta_fit(function(p) as.matrix(kappa(p) - 0.4), kappa_slope, FALSE),
+    homogeneity = if (axes == 2) cta_fit(function(m) gaps %*% m, function(m) t(gaps)),
+    kappa = cta_fit(function(m) as.matrix(kappa(m) - 0.4), kappa_slope),
     shift = cta_fit(function(m) equal_shifts %*% log(tails %*% m),
-                    function(m) t(equal_shifts %*% (tails / drop(tails %*% m))), TRUE),
-    interval = function(y) cta::ci.table(y, S.fct = kappa, S0.fct.deriv = kappa_slope,
+                    function(m) t(equal_shifts %*% (tails / drop(tails %*% m)))),
+    interval = function(y) cta::ci.table(y, S.fct = kappa, S0.fct.deriv = kappa_slope, S.mean = TRUE,
       S.space.H0 = c(-1, 1), method = "nested.Xsq", plot.CIs = FALSE)$CIs[1]
   ),
   cmm = function() switch(job,
@@ -56,5 +58,5 @@ for (package in Filter(function(name) requireNamespace(name, quietly = TRUE), na
     if (nrow(tables) > 1) replicate(2, attempt(tables[1, ]))
     used <- system.time(results <- apply(tables, 1, attempt))
   }))
-  cat(package, sum(used[1:2]) / nrow(tables), median(results, na.rm = TRUE), "\n")
+  cat(package, sum(used[1:2]) / nrow(tables), median(c(unlist(results), NA), na.rm = TRUE), "\n")
 }

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -36,7 +37,7 @@ def distinct(cells: np.ndarray) -> np.ndarray:
     return cells[np.sort(np.unique(rows, return_index=True)[1])]
 
 
-def total(terms: Sequence[Term], cells: np.ndarray) -> np.ndarray:
+def total(terms: Sequence[Term], cells: np.ndarray) -> Any:
     return np.sum([values[0][tuple(cells[:, list(axes)].T)] for axes, values in terms], 0)
 
 

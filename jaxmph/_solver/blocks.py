@@ -3,7 +3,6 @@
 import collections
 import functools
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -124,18 +123,12 @@ def over_blocks(job: Callable[[Any, Any], T], data: Any, selected: Any, size: in
         return run(0)
     if xp is not np:
         return jax.tree.map(lambda *parts: xp.concatenate(parts), *map(run, firsts))
-    whole, lock = [], threading.Lock()
-
-    def store(first: int) -> None:
-        part = run(first)
-        with lock:
-            if not whole:
-                whole.append(jax.tree.map(lambda x: np.zeros((count, *x.shape[1:]), x.dtype), part))
+    whole = []  # made on this thread, whose memory the allocator keeps for reuse
+    for first, part in zip(firsts, in_threads(run, firsts, worker_count()), strict=True):
+        if not whole:
+            whole.append(jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part))
         for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
-            if source[0].any() or source.any():  # pages of zeros cost nothing until touched
-                target[first : first + size] = source
-
-    list(in_threads(store, firsts, worker_count()))
+            target[first : first + size] = source
     return whole[0]
 
 
