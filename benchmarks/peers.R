@@ -40,7 +40,7 @@ solvers <- list(
     shift = cta_fit(function(m) equal_shifts %*% log(tails %*% m),
                     function(m) t(equal_shifts %*% (tails / drop(tails %*% m)))),
     interval = function(y) cta::ci.table(y, S.fct = kappa, S0.fct.deriv = kappa_slope, S.mean = TRUE,
-      S.space.H0 = c(-1, 1), method = "nested.Xsq", plot.CIs = FALSE)$CIs[1]
+      S.space.H0 = c(-1, 1), method = "nested.Xsq", plot.CIs = FALSE)$CIs[[1]][1]
   ),
   cmm = function() switch(job,
     homogeneity = cmm_fit(list(kronecker(cbind(-1, diag(axes - 1)), cbind(diag(k - 1), 0)), "identity",
