@@ -8,7 +8,7 @@ import numpy as np
 
 from .._errors import InputError
 from .counts import warn_of_fractions
-from .labelled import require_no_totals
+from .labelled import order_of, require_no_totals
 from .labels import Labels, Order
 from .table import Table
 
@@ -206,14 +206,7 @@ def _factorise(column: Any) -> tuple[np.ndarray, list, tuple[list, Order] | None
         ):
             declared: Any = native.cat if isinstance(native, pd.Series) else column.dtype
             levels = list(declared.categories)
-            numeric = all(isinstance(level, numbers.Real) for level in levels)
-            chosen = nw.is_ordered_categorical(column) or levels != sorted(
-                levels, key=None if numeric else str
-            )
-            categories = (
-                levels,
-                Order.DECLARED if chosen else Order.NUMERIC if numeric else Order.ALPHABETICAL,
-            )
+            categories = levels, order_of(levels, nw.is_ordered_categorical(column))
         if (
             not isinstance(native, pd.Series)
             and not column.dtype.is_numeric()
