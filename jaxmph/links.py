@@ -83,7 +83,8 @@ def probits(axis: Axis = -1) -> Callable:
     @ready_made()
     def probits(table: Array) -> Array:
         below, above = _sides(table, "global", axes_of(table, [axis])[0])
-        lower = below < above  # the smaller tail keeps its digits
+        # The smaller tail keeps its digits. A comparison would be taken for a kink.
+        lower = jnp.signbit(below - above)
         return jnp.where(lower, 1.0, -1.0) * ndtri(jnp.where(lower, below, above) / (below + above))
 
     return _with_cuts(probits, [axis])

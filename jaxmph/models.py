@@ -1,6 +1,7 @@
 """Ready-made models. Each passes ``plan``, ``structural_zeros`` and the like on to ``Model``."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,12 +13,21 @@ from jax import Array
 from . import links, stats
 from ._errors import InputError
 from ._objects.counts import as_array, read_counts
+from ._objects.design import require_design_room
 from ._objects.labels import Axis, Labels
 from ._objects.model import Model
 from ._objects.parametric import Parametric
 from ._vocabulary import designs
 from ._vocabulary.designs import Columns
-from ._vocabulary.needs import axes_of, labels_of, margin, needs, needs_shared_levels, ready_made
+from ._vocabulary.needs import (
+    axes_of,
+    current_space,
+    labels_of,
+    margin,
+    needs,
+    needs_shared_levels,
+    ready_made,
+)
 
 __all__ = [
     "bradley_terry", "common_odds_ratio", "common_risk_difference", "common_risk_ratio",
@@ -88,10 +98,10 @@ def quasi_independence(**options: Any) -> Model:
 
     def X(labels: Labels) -> Columns:
         i, j = designs.two_way("quasi_independence", labels, square=True)
-        diagonal = {
-            f"diagonal[{level}]": (i == k) & (j == k) for k, level in enumerate(labels.levels_of(0))
+        levels = labels.levels_of(0)
+        return designs.main_effects(labels, more=len(levels)) | {
+            f"diagonal[{level}]": (i == k) & (j == k) for k, level in enumerate(levels)
         }
-        return designs.main_effects(labels) | diagonal
 
     return Model(link=links.log, X=X, **options)
 
@@ -102,7 +112,7 @@ def quasi_symmetry(**options: Any) -> Model:
     def X(labels: Labels) -> Columns:
         i, j = designs.two_way("quasi_symmetry", labels, square=True)
         levels, low, high = labels.levels_of(0), np.minimum(i, j), np.maximum(i, j)
-        return designs.main_effects(labels) | {
+        return designs.main_effects(labels, more=math.comb(len(levels), 2)) | {
             f"pair[{levels[a]}, {levels[b]}]": (low == a) & (high == b)
             for a in range(1, len(levels))
             for b in range(a, len(levels))
@@ -120,7 +130,7 @@ def linear_by_linear(row_scores: Any = None, column_scores: Any = None, **option
             designs.scores("linear_by_linear", labels, *each)
             for each in enumerate((row_scores, column_scores))
         )
-        return designs.main_effects(labels) | {"association": np.outer(u, v)}
+        return designs.main_effects(labels, more=1) | {"association": np.outer(u, v)}
 
     return Model(link=links.log, X=X, **options)
 
@@ -131,11 +141,10 @@ def row_effects(column_scores: Any = None, **options: Any) -> Model:
     def X(labels: Labels) -> Columns:
         i, j = designs.two_way("row_effects", labels)
         v = designs.scores("row_effects", labels, 1, column_scores)
-        slopes = {
+        return designs.main_effects(labels, more=labels.shape[0] - 1) | {
             f"{designs.level_name(labels, 0, k)}:score": (i == k) * v[j]
             for k in range(1, labels.shape[0])
         }
-        return designs.main_effects(labels) | slopes
 
     return Model(link=links.log, X=X, **options)
 
@@ -162,9 +171,27 @@ def rc_association(dimensions: int = 1, **options: Any) -> Parametric:
             + theta["columns"]
             + theta["row_scores"] @ theta["column_scores"].T
         )
-        return jax.nn.softmax(logs, axis=None)
+        return _within_strata(logs)
 
+    if unknown := options.keys() - {"plan", "structural_zeros", "starts", "spread"}:
+        raise InputError(
+            f"rc_association takes plan, structural_zeros, starts and spread, not {min(unknown)}"
+        )
     return Parametric(f, start, **options)
+
+
+def _within_strata(logs: Array) -> Array:
+    """The probabilities with these logs, up to a constant for each row, column or table."""
+    space = current_space()
+    codes = np.broadcast_to(space.plan.codes, logs.shape)
+    possible = True if space.impossible is None else ~space.impossible
+    for axis in (None, 0, 1):
+        groups = logs.size // (logs.size if axis is None else logs.shape[axis])
+        if len(space.plan.fixed) == groups and not np.ptp(codes, axis).any():
+            return jax.nn.softmax(logs, axis, where=possible)
+    raise InputError(
+        "rc_association needs a plan with one stratum, or with the rows or the columns as strata"
+    )
 
 
 # Square tables and panels
@@ -228,6 +255,7 @@ def bradley_terry(**options: Any) -> Model:
         return jnp.log(table[first, second] / table[second, first])
 
     def X(labels: Labels) -> Columns:
+        require_design_room(math.comb(labels.shape[0], 2), labels.shape[0] - 1)
         first, second = np.triu_indices(labels.shape[0], 1)
         return {
             f"ability[{name}]": 1.0 * (first == k) - (second == k)
@@ -268,6 +296,7 @@ def _common(name: str, statistic: Callable, layers: tuple[Axis, ...], options: d
     def link(table: Array) -> Array:
         return stats.within(statistic, *(layers or range(table.ndim - 2)))(table)
 
+    link.layers = layers  # type: ignore
     return _on_p(link=link, X=lambda labels: {name: np.ones(labels.cells // 4)}, **options)
 
 
@@ -311,8 +340,10 @@ def proportional_odds(formula: str | None = None, *, response: Axis = -1, **opti
     """logit P(response ≤ j) is an intercept for the cut j, plus effects common to all cuts."""
 
     def X(labels: Labels) -> Columns:
-        cuts = np.eye(labels.shape[labels.position(response)] - 1)
+        levels = labels.shape[labels.position(response)]
         intercept, *_ = effects = _regressors(response, labels)
+        require_design_room(labels.cells // levels * (levels - 1), levels - 2 + len(effects))
+        cuts = np.eye(levels - 1)
         return {f"cut[{j}]": np.outer(effects[intercept], cut) for j, cut in enumerate(cuts, 1)} | {
             name: np.outer(column, cuts.sum(0))
             for name, column in effects.items()

@@ -15,6 +15,7 @@ import click
 import numpy as np
 
 from .. import FitError, InputError, Model, Parametric, Plan, Table, models, stats
+from .._objects.kernels import BUDGET
 from .text import text_table, tolerate_any_terminal
 
 STATISTICS = [name for name in stats.__all__ if name not in ("difference", "on_margin", "within")]
@@ -51,6 +52,9 @@ SHARED_OPTIONS = [
         "--bootstrap", type=click.IntRange(1), metavar="N", help="Also draw N replicates."
     ),
     click.option("--seed", type=int, default=0, help="For the bootstrap."),
+    click.option(
+        "--max-iterations", type=click.IntRange(1), default=BUDGET, help="For each start of a fit."
+    ),
     click.option("--json", "as_json", is_flag=True, help="Print JSON."),
     click.option(
         "--output",
@@ -85,7 +89,8 @@ def commands() -> None:
 def fit(model: str, cells: bool, **options: Any) -> None:
     """Fit a model and print its analysis."""
     table, chosen = _table(options), _model(model, options)
-    found = chosen.fit(table)
+    budget = {"max_iterations": options["max_iterations"]}
+    found = chosen.fit(table, **budget)
     report = {
         name: getattr(found, name)
         for name in (
@@ -102,7 +107,9 @@ def fit(model: str, cells: bool, **options: Any) -> None:
     }
     text = [] if options["as_json"] else [found.summary(cells=cells)]
     if options["bootstrap"]:
-        drawn = chosen.bootstrap(table, replicates=options["bootstrap"], key=options["seed"])
+        drawn = chosen.bootstrap(
+            table, replicates=options["bootstrap"], key=options["seed"], **budget
+        )
         report["bootstrap"] = {
             name: getattr(drawn, name)
             for name in ("p_value", "p_value_error", "replicates", "failed")
@@ -146,12 +153,17 @@ def interval(
     elif statistic != "beta":
         name, arguments, keywords = _parse(statistic, STATISTICS, "statistic")
         function = lambda table: getattr(stats, name)(table, *arguments, **keywords)  # noqa: E731
-    found = [chosen.interval(function, table, method=method, level=level, alternative=alternative)]
+    budget = {"max_iterations": options["max_iterations"]}
+    found = [
+        chosen.interval(
+            function, table, method=method, level=level, alternative=alternative, **budget
+        )
+    ]
     if options["bootstrap"]:
         if alternative != "two-sided":
             raise InputError("bootstrap intervals are two-sided; leave out --alternative")
         drawn = chosen.bootstrap(
-            table, function, replicates=options["bootstrap"], key=options["seed"]
+            table, function, replicates=options["bootstrap"], key=options["seed"], **budget
         )
         found.append(drawn.interval(level=level))
     frame = pd.concat([each.to_frame() for each in found])

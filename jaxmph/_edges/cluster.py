@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._errors import InputError
-from .._solver.blocks import in_order
+from .._solver.blocks import BLOCKS_AHEAD, in_order, with_threads
 
 
 def on_cluster(client: Any, experiment: Any, numbers: Iterable[int], size: int) -> Iterator[Any]:
@@ -16,14 +16,17 @@ def on_cluster(client: Any, experiment: Any, numbers: Iterable[int], size: int) 
 
     # Sent as bytes, so that a worker imports jaxmph, and with it float64, before it sees an array.
     payload = cloudpickle.dumps(experiment)
-    ahead = 4 * max(sum(client.nthreads().values()), 1)
+
+    def ahead() -> int:  # asked again for each block, since workers come and go
+        return BLOCKS_AHEAD * max(sum(client.nthreads().values()), 1)
+
     return in_order(
         (client.submit(_run, payload, number, size, pure=False) for number in numbers), ahead
     )
 
 
 def _run(payload: bytes, number: int, size: int) -> Any:
-    return _unpack(payload).block(number, size)
+    return with_threads(1, _unpack(payload).block, number, size)
 
 
 _unpack = functools.lru_cache(maxsize=4)(pickle.loads)

@@ -6,6 +6,8 @@ import numpy as np
 
 from .._errors import InputError
 from .._objects.fit import Fit
+from .._objects.layers import inconsistency
+from .._objects.solving import UNCERTIFIED
 from .._objects.table import Table
 from .._solver.compiled import is_traced
 from .._solver.status import Status
@@ -115,7 +117,11 @@ def notes(fit: Fit) -> list[str]:
         layout.space.possible_cells,
     )
     found = []
-    if adjusted.any():
+    if np.isnan(adjusted).any():
+        found.append(
+            "The fit lies on a corner of max, min or abs, where standard errors do not exist."
+        )
+    elif adjusted.any():
         low, high = (
             f"{number(adjusted[i], 4)} in cell {number(layout.labels.cell(layout.indices(i)))}"
             for i in (adjusted.argmin(), adjusted.argmax())
@@ -138,10 +144,9 @@ def notes(fit: Fit) -> list[str]:
         rival = number(solved.solution.rival[0])
         found.append(f"Several maxima were found. This is the best; the next has G² = {rival}.")
     if not fit.certified:
-        found.append(
-            "The fit is not certified: the margins overlap too much for an exact search of the "
-            "empty cells, so a better fit may exist."
-        )
+        found.append(f"The fit is not certified: {UNCERTIFIED}.")
+    if message := inconsistency(solved.setup, solved.y):
+        found.append(f"{message}.")
     return found
 
 

@@ -1,33 +1,43 @@
 """Everything that a function can read, as one hashable value.
 
 While its snapshot stays the same a function cannot have changed, so it need not be traced again.
-Tracing takes milliseconds and a snapshot microseconds. Whatever cannot be seen into has no
-snapshot, and is traced at every call.
+Tracing takes milliseconds and a snapshot microseconds. Only the kinds of value named here are seen
+into; a function that reaches any other has no snapshot, and is traced at every call.
 """
 
+import abc
+import builtins
 import dis
+import enum
 import functools
 import threading
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import equinox as eqx
 import jax
 import jax.core
 import numpy as np
 
-T = TypeVar("T")
+from .purity import is_distribution, is_pure, trusts_its_globals
 
-_LIBRARIES = {
-    *("jax", "jaxlib", "equinox", "numpy", "scipy", "builtins", "math", "operator", "_operator"),
-    *("functools", "itertools", "abc", "typing", "collections"),
+T = TypeVar("T")
+Seen = dict[int, tuple[int, Any]]  # by identity: the order of meeting, and the object itself
+
+_PLAIN = {type(None), bool, int, str, bytes, range, type(...)}
+_JITTED = type(jax.jit(abs))
+_TRUSTED_BASES = (tuple, abc.ABC, *eqx.Module.__mro__)
+_METACLASSES = (type, abc.ABCMeta, type(eqx.Module))
+_HARMLESS_DUNDERS = {"__name__", "__call__"}
+_PYTHON_CLASS = 1 << 9  # the flag of a class whose instances keep their state where we can see it
+# Methods that take no part in computing with an instance that already exists.
+_BOOKKEEPING = {
+    *("__init__", "__new__", "__post_init__", "__check_init__", "__repr__", "__eq__", "__hash__"),
+    *("__setattr__", "__delattr__", "__getnewargs__", "__replace__", "__annotate_func__"),
+    *("_make", "_replace", "_asdict", "_abc_impl"),
 }
-_IMPURE = {  # names that reach state which a snapshot cannot follow
-    *("open", "input", "eval", "exec", "globals", "vars", "getattr", "__import__", "__dict__"),
-    *("random", "load", "loadtxt", "genfromtxt", "fromfile", "memmap", "io", "config"),
-}
-_PLAIN = (type(None), bool, int, str, bytes, range, slice, type(...), np.dtype)
 _MOST_OBJECTS = 2000
 
 
@@ -50,116 +60,148 @@ class _Same:
 
 def snapshot(value: Any) -> Hashable | None:
     try:
-        return _walk(value, (), {})
+        return _walk(value, {})
     except (_Opaque, RecursionError):
         return None
 
 
-def _walk(value: Any, names: tuple[str, ...], seen: dict[int, tuple[int, Any]]) -> Hashable:
-    """``names`` are those that the enclosing function's code mentions."""
+def _walk(value: Any, seen: Seen) -> Hashable:
     kind = type(value)
-    if isinstance(value, _PLAIN):
-        return kind, repr(value) if kind is slice else value
-    if isinstance(value, float | np.generic):
+    if kind in _PLAIN:
+        return kind, value
+    if kind is tuple:  # the commonest container, and it cannot hold itself
+        return kind, *[_walk(part, seen) for part in value]
+    if kind in (float, slice) or isinstance(value, np.number | np.bool_ | np.str_ | np.dtype):
         return kind, repr(value)
     if kind is np.ndarray and value.dtype != object:
         return value.dtype, value.shape, value.tobytes()
+    if is_pure(value):
+        return id(value)
     if isinstance(value, jax.core.Tracer) or len(seen) > _MOST_OBJECTS:
         raise _Opaque
-    if isinstance(value, jax.Array) or getattr(kind, "_immutable", False):
-        return _Same(value) if isinstance(value, jax.Array) else value
-    if isinstance(value, types.ModuleType):
-        if _is_library(value.__name__):
-            return value
-        if not names:
-            raise _Opaque
-        attributes = vars(value)
-        return value, *(
-            _walk(attributes[name], names, seen) for name in names if name in attributes
-        )
+    if isinstance(value, jax.Array | enum.Enum):
+        return _Same(value)
+    if hasattr(kind, "_fingerprint"):  # an immutable object of our own
+        return kind, value._fingerprint
     if id(value) in seen:
-        return seen[id(value)][0]
+        return "again", seen[id(value)][0]
     seen[id(value)] = len(seen), value
-    if isinstance(value, types.FunctionType):
-        return _walk_function(value, seen)
-    return kind, *(_walk(part, (), seen) for part in _parts(value))
-
-
-def _walk_function(function: types.FunctionType, seen: dict) -> Hashable:
-    code, scope = function.__code__, function.__globals__
-    try:
-        closure = [cell.cell_contents for cell in function.__closure__ or ()]
-    except ValueError:  # a variable that is not yet bound
-        raise _Opaque from None
-    read = [*closure, function.__defaults__, function.__kwdefaults__, function.__dict__ or None]
-    names: tuple[str, ...] = ()
-    if not _is_library(scope.get("__name__", "")):
-        names, global_names = _names(code)
-        read += [scope[name] for name in global_names if name in scope]
-    return code, *(_walk(part, names, seen) for part in read)
+    if kind is types.FunctionType:
+        return value.__code__, *[_walk(part, seen) for part in _read_by(value)]
+    if isinstance(value, type):
+        return value, *(_walk(part, seen) for part in _members(value, set()))
+    return kind, *(_walk(part, seen) for part in _parts(value))
 
 
 def _parts(value: Any) -> list:
     kind = type(value)
-    if kind in (list, set, frozenset) or (
-        issubclass(kind, tuple) and not hasattr(value, "__dict__")
-    ):
-        return [*value, kind] if hasattr(kind, "_fields") else list(value)
+    if kind in (list, set, frozenset):
+        return list(value)
     if kind is dict:
         return [*value, *value.values()]
-    if isinstance(value, functools.partial):
-        return [value.func, value.args, value.keywords]
-    if isinstance(value, types.MethodType):
+    if kind is np.ndarray:
+        return [value.shape, *value.flat]
+    if kind is functools.partial:
+        return [value.func, value.args, value.keywords, vars(value)]
+    if kind is types.MethodType:
         return [value.__func__, value.__self__]
-    if isinstance(value, property):
+    if kind is property:
         return [value.fget]
-    if isinstance(value, type):
-        if _is_library(value.__module__):
-            return [value.__module__, value.__qualname__]
-        members = [
-            v for k, v in vars(value).items() if k == "__call__" or not k.startswith(("__", "_abc"))
-        ]
-        operators = [v for v in vars(value).values() if isinstance(v, types.FunctionType)]
-        return [*value.__bases__, *members, *operators]
-    if callable(value) and _is_library(getattr(value, "__module__", None) or ""):
-        bound = getattr(value, "__self__", None)
-        if hasattr(value, "__name__") and (bound is None or isinstance(bound, types.ModuleType)):
-            return [value.__module__, value.__name__, getattr(value, "__wrapped__", None)]
-    if hasattr(value, "__wrapped__") and not isinstance(value, jax.custom_jvp | jax.custom_vjp):
-        return [value.__wrapped__, getattr(value, "__dict__", None)]
-    plain_class = all(base.__flags__ & (1 << 9) for base in kind.__mro__[:-1])  # written in Python
-    if kind is types.SimpleNamespace or (plain_class and hasattr(value, "__dict__")):
-        return [kind, vars(value)]
-    raise _Opaque
+    if kind in (staticmethod, classmethod, _JITTED):
+        return [value.__wrapped__]
+    if kind is jax.custom_jvp:
+        return [value.fun, value.jvp, value.nondiff_argnums]
+    if kind is types.SimpleNamespace:
+        return [vars(value)]
+    items = list(value) if isinstance(value, tuple) else []
+    return [*items, getattr(value, "__dict__", None), *_members(kind, _BOOKKEEPING)]
 
 
-def _is_library(module: str) -> bool:
-    package = module.partition(".")[0]
-    return (package in _LIBRARIES and "random" not in module) or package == "jaxmph"
+def _members(kind: type, ignored: set[str]) -> list:
+    """The attributes and methods that a class and its bases define."""
+    if type(kind) not in _METACLASSES:
+        raise _Opaque
+    found = []
+    for base in kind.__mro__:
+        if base in _TRUSTED_BASES or base.__module__.startswith("jaxmph."):
+            continue
+        if not base.__flags__ & _PYTHON_CLASS:
+            raise _Opaque
+        fields = vars(base).get("_fields", ())  # of a named tuple
+        for name, member in vars(base).items():
+            is_metadata = name.startswith("__") and (name == "__orig_bases__" or not _runs(member))
+            if not (is_metadata or name in ignored or name in fields or name == "_abc_impl"):
+                found += [name, member]
+    return found
+
+
+def _runs(member: Any) -> bool:
+    return callable(member) or isinstance(member, classmethod | property)
+
+
+def _read_by(function: types.FunctionType) -> list:
+    """The values that a function can reach other than through its arguments."""
+    code = function.__code__
+    try:
+        contents = [cell.cell_contents for cell in function.__closure__ or ()]
+    except ValueError:  # a variable that is not yet bound
+        raise _Opaque from None
+    read = [function.__defaults__, function.__kwdefaults__, function.__dict__ or None]
+    if trusts_its_globals(function):
+        return read + contents
+    closure, scope = dict(zip(code.co_freevars, contents, strict=True)), function.__globals__
+    for is_global, name, attributes in _references(code):
+        if is_global:
+            value = scope[name] if name in scope else vars(builtins).get(name, _Opaque)
+        elif name in closure:
+            value = closure[name]
+        else:  # a local that an inner function shares
+            continue
+        read.append(_through_modules(value, attributes))
+    return read
+
+
+def _through_modules(value: Any, attributes: tuple[str, ...]) -> Any:
+    """Follow ``module.name``. A module that is passed on whole could be read in any way."""
+    for name in attributes:
+        if type(value) is not types.ModuleType:
+            break
+        if is_distribution(value):
+            return value.__name__
+        value = vars(value).get(name, _Opaque)
+    if value is _Opaque or isinstance(value, types.ModuleType):
+        raise _Opaque
+    return value
+
+
+class _Reference(NamedTuple):
+    """A dotted name in some code, such as ``jnp.linalg.det``."""
+
+    is_global: bool
+    name: str
+    attributes: tuple[str, ...]
 
 
 @functools.lru_cache(maxsize=4096)
-def _scan(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    names = list(code.co_names)
-    instructions = list(dis.get_instructions(code))
-    global_names = [
-        each.argval for each in instructions if each.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-    ]
-    if any(each.opname == "IMPORT_NAME" for each in instructions):
-        names.append("__import__")
+def _references(code: types.CodeType) -> tuple[_Reference, ...]:
+    found, extending = [], False
+    for instruction in dis.get_instructions(code):
+        operation, name = instruction.opname, instruction.argval
+        is_attribute = operation in ("LOAD_ATTR", "LOAD_METHOD")
+        introspects = is_attribute and name.startswith("__") and name not in _HARMLESS_DUNDERS
+        if introspects or operation == "IMPORT_NAME":
+            raise _Opaque
+        if operation in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
+            found.append(_Reference(operation != "LOAD_DEREF", name, ()))
+            extending = True
+        elif is_attribute and extending:
+            found[-1] = found[-1]._replace(attributes=(*found[-1].attributes, name))
+        else:
+            extending = False
     for inner in code.co_consts:
         if isinstance(inner, types.CodeType):
-            more = _scan(inner)
-            names, global_names = [*names, *more[0]], [*global_names, *more[1]]
-    return tuple(dict.fromkeys(names)), tuple(dict.fromkeys(global_names))
-
-
-def _names(code: types.CodeType) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Every name that the code mentions, and those among them that are globals."""
-    names = _scan(code)
-    if not _IMPURE.isdisjoint(names[0]):
-        raise _Opaque
-    return names
+            found += _references(inner)
+    return tuple(dict.fromkeys(found))
 
 
 class Memo(Generic[T]):
@@ -168,6 +210,9 @@ class Memo(Generic[T]):
     def __init__(self, size: int) -> None:
         self._size, self._results = size, OrderedDict[Hashable, T]()
         self._lock = threading.RLock()
+
+    def __reduce__(self) -> tuple:
+        return Memo, (self._size,)  # identities mean nothing in a copy, so it starts empty
 
     def get(self, sources: Any, make: Callable[[], T]) -> T:
         key = snapshot(sources)

@@ -1,6 +1,5 @@
 """The form of a set of constraints: geometry, rank on the model, and which cells they involve."""
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -8,10 +7,14 @@ import numpy as np
 
 from .._solver.problem import Function, Geometry
 from . import probes as probing
+from .once import Once
 from .probes import Evaluate, Probes
 from .program import Program
 
 Linearise = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+# The rounding allowed to a constraint that is zero on every table, and over what the probes showed.
+LEAST_NOISE, NOISE_RANGE = 1e-12, 1e4
 
 
 class Form(NamedTuple):
@@ -21,6 +24,7 @@ class Form(NamedTuple):
     anchor: np.ndarray | None = None  # a table well inside the model
     needed: np.ndarray | None = None  # for each cell: do the constraints involve its stratum?
     real: np.ndarray | None = None  # False for a constraint that is zero on every table
+    noise: np.ndarray | None = None  # the most rounding that each of those can show
 
 
 def survey(
@@ -56,7 +60,11 @@ def survey(
             break
     if anchor is None:
         df = rank_at(x) if equalities else 0
-    return Form(df, shape, logarithmic, anchor, needed, None if real.all() else real)
+    form = Form(df, shape, logarithmic, anchor, needed)
+    if real.all():
+        return form
+    seen = np.nanmax(abs(evaluate(probes.points)), axis=0)
+    return form._replace(real=real, noise=np.where(real, 0.0, LEAST_NOISE + NOISE_RANGE * seen))
 
 
 def geometry(evaluate: Evaluate, probes: Probes, smooth: bool) -> tuple[Geometry, bool]:
@@ -83,7 +91,7 @@ def geometry_of(
 ) -> Callable[[], tuple[Geometry, bool]]:
     """The geometry of a function, found when it is first asked for."""
     smooth = all(program.in_one_piece for program in programs)
-    return functools.cache(lambda: geometry(lambda x: probing.values(function, x), probes, smooth))
+    return Once(lambda: geometry(lambda x: probing.values(function, x), probes, smooth))
 
 
 def rank(rows: np.ndarray, lengths: np.ndarray) -> int:

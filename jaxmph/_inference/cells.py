@@ -33,14 +33,20 @@ def describe_cells(problem: Problem, poisson: Array, point: Point) -> Cells:
     within = leverage if problem.held is None else frame.leverage(within_strata=True)
     variance = leverage * m
     adjusted = (y - m) / jnp.sqrt(jnp.where(leverage > ROUNDING, variance, 1.0))
+    no_variance = near.no_variance
+
+    def off_corners(value: Array) -> Array:
+        return jnp.where(no_variance, jnp.nan, value)
+
+    score = jnp.where(m > 0, frame.tangent(near.gradient), 0.0)
     return Cells(
-        se_fitted=_root(m, 1 - leverage - fixed_share),
-        se_p=_root(m, 1 - within - p) / totals,
-        adjusted_residuals=jnp.where(leverage > ROUNDING, adjusted, 0.0),
+        se_fitted=off_corners(_root(m, 1 - leverage - fixed_share)),
+        se_p=off_corners(_root(m, 1 - within - p) / totals),
+        adjusted_residuals=off_corners(jnp.where(leverage > ROUNDING, adjusted, 0.0)),
         effective_df=jnp.round(leverage.sum(0)),
         df=jnp.round(frame.leverage().sum(0)) - problem.slacks,
-        multipliers=frame.multipliers(near.gradient),
-        score_norm=jnp.sqrt((jnp.where(m > 0, frame.tangent(near.gradient), 0.0) ** 2).sum(0)),
+        multipliers=off_corners(frame.multipliers(near.gradient)),
+        score_norm=off_corners(jnp.sqrt(dot(score, score))),
     )
 
 

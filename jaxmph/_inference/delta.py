@@ -7,10 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._solver.kinks import Smoothness
 from .._solver.lanes import per_table
 from .._solver.linalg import dot
+from .._solver.optima import scatter
 from .._solver.problem import Function, Problem, with_jacobian
 from .point import Neighbourhood, Point
+from .regularity import has_corner, small_step
 
 AT_ONCE = 2**20  # entries of a Jacobian
 
@@ -19,6 +22,7 @@ class Delta(NamedTuple):
     value: Any
     se: Any
     residual_se: Any  # of the function at the data less the function at the fit
+    interior: Any  # a value that tables as likely as the fit come near; NaN on an empty stratum
 
 
 class _Sums(NamedTuple):
@@ -35,11 +39,16 @@ class _Sums(NamedTuple):
 
 
 def delta(
-    problem: Problem, poisson: Array, function: Function, point: Point, reverse: bool
+    problem: Problem,
+    poisson: Array,
+    function: Function,
+    point: Point,
+    reverse: bool,
+    smoothness: Smoothness,
 ) -> Delta:
     near = Neighbourhood.of(problem, poisson, point)
     support, vanishing = near.fitted > 0, (point.rate > 0) & problem.is_cell
-    empty = problem.where_held(problem.strata.total(point.counts) == 0, False)
+    empty = problem.made_up(point.counts)
 
     def summarise(gradients: Array) -> _Sums:
         u = gradients * near.frame.stretch
@@ -59,8 +68,12 @@ def delta(
         )
 
     sums = _over_gradients(summarise, near, function, reverse)
-    value = _limit(near, function, sums)
-    known = jnp.isfinite(value)
+    value, interior = _limit(near, function, sums)
+    known = jnp.isfinite(value) & ~jnp.isnan(sums.variance) & ~near.no_variance
+    if smoothness.cusps or not smoothness.smooth:
+        any_way = near.free_part(scatter(len(point.m), 0) * near.frame.root) * near.frame.stretch
+        step = small_step(point.m, any_way)
+        known &= ~has_corner(lambda m: evaluate(near, function, m), point.m, step)
     floor = 1e-22 * sums.square
     varies = (sums.variance > floor) & (sums.variance > 1e-7 * sums.total_variance)
     se, residual_se = (
@@ -70,7 +83,7 @@ def delta(
             (sums.residual_variance, sums.residual_variance > floor),
         ]
     )
-    return Delta(value, se, residual_se)
+    return Delta(value, se, residual_se, interior)
 
 
 def covariance(
@@ -90,7 +103,7 @@ def covariance(
         lambda gradients: project(gradients * stretch), near, function, reverse
     )
     factor *= near.fitted > 0
-    return jnp.einsum("icb,jcb->ijb", factor, factor)
+    return jnp.where(near.no_variance, jnp.nan, jnp.einsum("icb,jcb->ijb", factor, factor))
 
 
 def plain_value(problem: Problem, function: Function, point: Point) -> Array:
@@ -126,8 +139,11 @@ def _over_gradients(
     return lax.map(one, jnp.arange(size), batch_size=max(1, AT_ONCE // len(x)))
 
 
-def _limit(near: Neighbourhood, function: Function, sums: _Sums) -> Array:
-    """The function at the exact fit or, where that is not finite, its limit from the interior."""
+def _limit(near: Neighbourhood, function: Function, sums: _Sums) -> tuple[Array, Array]:
+    """The function at the exact fit or, where that is not finite, its limit from the interior.
+
+    Also gives its value just inside.
+    """
     m, rate = near.point.m, near.point.rate
     nearby = [jnp.where(rate > 0, 0.0, m), m, m * 10**rate, m * 100**rate]
     values = jax.vmap(lambda m: evaluate(near, function, m))(jnp.stack(nearby))
@@ -150,4 +166,4 @@ def _limit(near: Neighbourhood, function: Function, sums: _Sums) -> Array:
     value = jnp.where(jnp.isfinite(exact) | ~jnp.isfinite(close), exact, limit)
     interior = evaluate(near, function, m)  # it alone is differentiated, being finite
     value += jnp.where(jnp.isfinite(interior), interior - lax.stop_gradient(interior), 0.0)
-    return jnp.where(sums.on_empty, jnp.nan, value)
+    return jnp.where(sums.on_empty, jnp.nan, value), jnp.where(sums.on_empty, jnp.nan, close)

@@ -12,7 +12,15 @@ from .._solver.lanes import per_table
 from .._solver.linalg import dot
 from .._solver.problem import Function, Problem, Tables, with_jacobian
 from .point import Neighbourhood, Point
-from .statistics import pearson, power_divergence
+from .regularity import on_corner
+from .statistics import power_divergence
+
+
+class Baseline(NamedTuple):
+    """What a test needs, table by table, beside the data and the fit under test."""
+
+    reference: Array  # the model's own fit
+    inflation: Any = None  # of each cell's variance, in the score test
 
 
 class EndAim(NamedTuple):
@@ -20,7 +28,7 @@ class EndAim(NamedTuple):
 
     side: Any  # -1 or 1
     critical: Any
-    reference: Array  # the model's own fit
+    baseline: Baseline
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,9 +39,15 @@ class TestStatistic:
     power: float = 1.0
 
     def __call__(self, problem: Problem, tables: Tables, m: Array) -> Array:
-        y, reference = tables.counts, tables.aim.reference
+        """As the end of a problem."""
+        model = dataclasses.replace(problem.confine(False), statistic=None, end=None)
+        cells = slice(problem.cells)
+        return self.of(model, tables.counts[cells], m[cells], tables.aim.baseline)
+
+    def of(self, model: Problem, y: Array, m: Array, baseline: Baseline) -> Array:
         if self.form == "score":
-            return rao(dataclasses.replace(problem, statistic=None, end=None), tables, m)
+            return rao(model, model.tables(y), m, baseline.inflation)
+        m, reference = jnp.where(model.made_up(y), 0.0, m), baseline.reference
         if self.form == "nested":
             return power_divergence(reference, m, self.power, axis=0)
         return power_divergence(y, m, self.power, axis=0) - power_divergence(
@@ -41,22 +55,30 @@ class TestStatistic:
         )
 
 
-def rao(problem: Problem, tables: Tables, m: Array) -> Array:
+def rao(problem: Problem, tables: Tables, m: Array, inflation: Array | None = None) -> Array:
     """The score statistic for a table m of the model: X², less its part off the model."""
+    y = tables.counts
+    residuals = jnp.where(problem.made_up(y), 0.0, y - m)
     if problem.rows == 0:
-        return pearson(tables.counts, m, axis=0)
-    weights = m + jnp.where(tables.counts > 0, 0.0, 1e-11 * smallest_count(tables))
-    frame = frame_at(problem, tables, m, weights, careful=True)
-    score = frame.tangent((tables.counts - m) / frame.root)
-    return dot(score, score)
+        shares = residuals**2 / m
+    else:
+        weights = m + jnp.where(y > 0, 0.0, 1e-11 * smallest_count(tables))
+        frame = frame_at(problem, tables, m, weights, careful=True)
+        shares = frame.tangent(residuals / frame.root) ** 2
+    total = shares.sum(0)
+    if inflation is None:
+        return total
+    # The score has one direction, and each cell has that same share of its variance.
+    return total**2 / jnp.where(total > 0, dot(shares, inflation), 1.0)
 
 
-def test_at(problem: Problem, data: tuple[Point, Array], test: TestStatistic) -> Array:
-    """The test statistic at a fit, given the model's own fitted counts."""
-    point, reference = data
-    return test(
-        problem, problem.tables(point.counts, EndAim(reference, reference, reference)), point.m
-    )
+def test_at(problem: Problem, data: tuple[Array, Array, Baseline], test: TestStatistic) -> Array:
+    """The test statistic, from the counts, a fit and the baseline. A corner has no score."""
+    y, m, baseline = data
+    found = test.of(problem, y, m, baseline)
+    if test.form != "score":
+        return found
+    return jnp.where(on_corner(problem, problem.tables(y), m), jnp.nan, found)
 
 
 def value_at(problem: Problem, function: Function, point: Point) -> Array:
@@ -108,8 +130,9 @@ def compare_nested(
     else:  # nested links have nested normals, so the nearest table is one of the larger model's
         distance = own.whiten(own.values)
     finite = jnp.isfinite(smaller.values(jnp.where(outer.rate > 0, 0.0, outer.m), tables).sum(0))
+    finite &= ~on_corner(larger, tables, outer.m) & ~on_corner(smaller, tables, outer.m)
     return (
-        rao(larger, tables, inner.m),
+        jnp.where(on_corner(larger, tables, inner.m), jnp.nan, rao(larger, tables, inner.m)),
         jnp.where(finite, dot(distance, distance), jnp.nan),
         outside,
     )

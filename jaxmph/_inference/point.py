@@ -8,6 +8,7 @@ from jax import Array
 from .._solver.barrier import VANISHING, fitted_counts
 from .._solver.frame import Frame, frame_at
 from .._solver.problem import Problem, Tables
+from .regularity import on_corner
 
 
 class Point(NamedTuple):
@@ -18,6 +19,7 @@ class Point(NamedTuple):
     rate: Array
     barrier: Array
     aim: Any = None  # as in Tables
+    piece: tuple = ()
 
 
 class Neighbourhood(NamedTuple):
@@ -30,8 +32,8 @@ class Neighbourhood(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem, poisson: Array, point: Point) -> "Neighbourhood":
-        y, m, rate, barrier, aim = point
-        tables = problem.tables(y, aim)
+        y, m, rate, barrier, aim, piece = point
+        tables = problem.tables(y, aim, piece)
         # An inactive slack is free to move, and an active one is not.
         slack = jnp.where(rate > VANISHING, barrier * 1e12, barrier)
         floor = jnp.where(y > 0, 0.0, barrier)
@@ -46,6 +48,11 @@ class Neighbourhood(NamedTuple):
         """Of the log-likelihood with its barrier, in the frame."""
         targets = self.point.counts + self.tables.pseudo_counts(self.point.barrier)
         return (targets - self.problem.mass(self.point.m)) / self.frame.root
+
+    @property
+    def no_variance(self) -> Array:
+        """Does the fit lie on a corner of the model, where it is not normal in large samples?"""
+        return on_corner(self.problem, self.tables, self.point.m, self.point.rate)
 
     def free_part(self, u: Array) -> Array:
         """Project on the directions in which the fitted counts vary."""

@@ -13,6 +13,7 @@ from .._solver.frame import frame_at
 from .._solver.linalg import dot
 from .._solver.problem import Problem
 from .point import Point
+from .regularity import on_corner
 
 
 def pearson(y: Any, m: Any, xp: Any = jnp, axis: int = -1) -> Any:
@@ -45,7 +46,8 @@ def wald(problem: Problem, df: Array, point: Point) -> Array:
     rank = jnp.round(frame.leverage().sum(0))
     empty = problem.strata.total(y) == 0
     finite = jnp.isfinite(problem.values(jnp.where(empty, m, y), tables).sum(0))
-    return jnp.where(finite & (rank >= df), dot(distance, distance), jnp.nan)
+    defined = finite & (rank >= df) & ~on_corner(problem, tables, m)
+    return jnp.where(defined, dot(distance, distance), jnp.nan)
 
 
 def _libraries(traced: bool) -> tuple[Any, Any]:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
+import numpy as np
 
 from .._errors import InputError
 from .._solver.compiled import is_traced
 from . import bootstrap, study
-from .drawing import read_count
+from .drawing import read_budget
 from .fit import Fit
 from .kernels import BUDGET
 from .labels import Labels
@@ -25,6 +26,13 @@ from .streaming import Workers
 
 class BaseModel(eqx.Module):
     plan: Plan = eqx.field(static=True)
+    _impossible: Any = eqx.field(static=True, repr=False)
+
+    @property
+    def structural_zeros(self) -> np.ndarray | None:
+        if self._impossible is None:
+            return None
+        return np.frombuffer(self._impossible[1], bool).reshape(self._impossible[0])
 
     @abc.abstractmethod
     def _set_up(self, labels: Labels, counts: Any = None) -> Setup: ...
@@ -61,6 +69,7 @@ class BaseModel(eqx.Module):
         threads: int | None = None,
         client: Any = None,
         progress: bool | None = None,
+        max_iterations: int = BUDGET,
     ) -> bootstrap.Bootstrap:
         """Draw tables under the plan, and refit each.
 
@@ -77,9 +86,11 @@ class BaseModel(eqx.Module):
         progress
             Whether to show a bar; by default long runs do on a terminal or in a notebook.
         """
-        fit = require_solved(concrete(_solve(self, y, False, None, BUDGET)[0], "bootstrap"))
+        fit = _solve(self, y, False, None, max_iterations)[0]
+        fit = require_solved(concrete(fit, "bootstrap"))
+        workers = Workers(threads, client, progress)
         return bootstrap.bootstrap(
-            self, fit, statistic, replicates, key, test, source, Workers(threads, client, progress)
+            self._fit_rows, fit, statistic, replicates, key, test, source, workers
         )
 
     def study(
@@ -98,6 +109,7 @@ class BaseModel(eqx.Module):
         threads: int | None = None,
         client: Any = None,
         progress: bool | None = None,
+        max_iterations: int = BUDGET,
     ) -> study.Study:
         """Simulate this model's analysis of tables drawn from the true probabilities ``p``.
 
@@ -125,13 +137,12 @@ class BaseModel(eqx.Module):
         questions = study.Questions(
             statistic, [read_method(name, alternative) for name in names], value, level, summary
         )
-        return study.study(
-            self, p, n, questions, replicates, key, Workers(threads, client, progress)
-        )
+        workers, budget = Workers(threads, client, progress), read_budget(max_iterations)
+        return study.study(self, p, n, questions, replicates, key, workers, budget)
 
 
 def _solve(model: BaseModel, y: Any, batch: bool, start: Any, budget: int) -> list[Solved]:
-    budget = read_count(budget, "max_iterations")
+    budget = read_budget(budget)
 
     def job(setup: Setup, y: Any, batch: bool) -> Solved:
         return model._fit_rows(setup, y, batch, read_start(setup, start, y), budget)
@@ -152,3 +163,13 @@ def read_plan(plan: Any) -> Plan:
     if not isinstance(plan, Plan | None):
         raise InputError("plan must be a Plan, such as Plan.by(0) for fixed row totals")
     return plan or Plan()
+
+
+def read_mask(mask: Any) -> tuple[tuple[int, ...], bytes] | None:
+    try:
+        flags = np.asarray(mask)
+    except ValueError:
+        flags = np.array(None)
+    if flags.dtype.kind not in "biuf" or not np.isin(flags, (0, 1)).all():
+        raise InputError("structural_zeros must have True or False for each cell of the table")
+    return flags.shape, flags.astype(bool).tobytes()

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from .._errors import FitError, FitWarning, InputError, warn
-from .._functions.snapshot import snapshot
 from .._solver.status import Status
 from .drawing import population_of, read_count, read_key, require_memory
 from .methods import check_choice, check_level
 from .results import BootstrapInterval, Result, result
+from .setup import Asked
 from .solved import Solved
+from .solving import warn_unless_certified
 from .streaming import Experiment, Interrupted, Workers
 
 METHODS = ("percentile", "basic", "bca", "studentised")
@@ -84,6 +85,7 @@ class Bootstrap(Result):
             level,
             method,
             (status >= 0)[()],
+            run.fit.certified,
             status[()],
             names,
             False,
@@ -96,17 +98,11 @@ class _Run:
     """What the intervals that need more than the values can compute it from."""
 
     fit: Solved
-    statistic: Callable | str | None
+    statistic: Asked | None
     experiment: Experiment
     workers: Workers
-    sources: Any  # a snapshot of the functions
 
     def _with(self, reduce: Callable, replicates: int = 0) -> Experiment:
-        if snapshot((self.experiment.model, self.statistic)) != self.sources:
-            raise InputError(
-                "the model's functions or the statistic have changed since the bootstrap; run it "
-                "again"
-            )
         return dataclasses.replace(
             self.experiment, reduce=functools.partial(reduce, self.statistic), replicates=replicates
         )
@@ -131,15 +127,15 @@ class _Run:
         return np.where(spread == 0, 0.0, (weights * influence**3).sum(0) / (6 * spread**1.5))
 
 
-def _values(statistic: Callable | str, fit: Solved) -> Any:
+def _values(statistic: Asked, fit: Solved) -> Any:
     return fit.values(fit.setup.statistic(statistic))
 
 
-def _standard_errors(statistic: Callable | str, fit: Solved) -> Any:
+def _standard_errors(statistic: Asked, fit: Solved) -> Any:
     return fit.delta(fit.setup.statistic(statistic)).se
 
 
-def _reduce(statistic: Callable | str | None, test: str, fit: Solved) -> tuple[Any, Any]:
+def _reduce(statistic: Asked | None, test: str, fit: Solved) -> tuple[Any, Any]:
     found = fit.solution.g2 if test == "g2" else fit.pearson()
     return found, found[:, None] if statistic is None else _values(statistic, fit)
 
@@ -175,9 +171,9 @@ def _quantiles(values: np.ndarray, tails: np.ndarray) -> np.ndarray:
 
 
 def bootstrap(
-    model: Any,
+    fit_rows: Callable[..., Solved],
     fit: Solved,
-    statistic: Callable | str | None,
+    statistic: Asked | None,
     replicates: int,
     key: Any,
     test: str,
@@ -187,6 +183,7 @@ def bootstrap(
     check_choice(test, ("g2", "x2"), "test")
     check_choice(source, ("fitted", "observed"), "source")
     replicates, layout = read_count(replicates, "replicates"), fit.setup.layout
+    statistic = fit.setup.pinned(statistic)
     shape = () if statistic is None else fit.setup.statistic(statistic).shape
     require_memory(replicates * int(np.prod(shape)), "ask for fewer replicates")
     reduce = functools.partial(_reduce, statistic, test)
@@ -194,10 +191,12 @@ def bootstrap(
         observed, estimate = (x[0] for x in reduce(fit))
     population = population_of((fit.m if source == "fitted" else fit.y)[0], layout)
     cells = None if layout.complete else layout.cells
+    setup = fit.setup.whole or fit.setup
     experiment = Experiment(
-        model, layout.labels, cells, population, read_key(key), 0, replicates, reduce
+        setup, fit_rows, fit.budget, cells, population, read_key(key), 0, replicates, reduce
     )
-    run = _Run(fit, statistic, experiment, workers, snapshot((model, statistic)))
+    run = _Run(fit, statistic, experiment, workers)
+    warn_unless_certified(fit.certified)
     values, tally = np.empty((replicates, len(estimate))), (0, 0, 0)
     threshold = observed * (1 - 1e-7) - 1e-9
 

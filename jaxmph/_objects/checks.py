@@ -8,10 +8,11 @@ import numpy as np
 
 from .._errors import InputError, InputWarning, warn
 from .._functions import probes as probing
+from .._functions.capture import capture
 from .._functions.homogeneity import Scaling
 from .._functions.marks import Mark, Scene, tracing
 from .._functions.probes import Probes
-from .._functions.program import Program, capture
+from .._functions.program import Program
 from .._solver.compiled import is_traced
 from .._solver.problem import Function
 from .functions import OfCells

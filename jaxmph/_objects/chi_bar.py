@@ -6,15 +6,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from .._errors import InputError
+from .._errors import FitError, InputError
 from .._inference.statistics import chi_squared_tail
+from .._solver.status import Status
 from .drawing import read_count, read_key
 from .functions import OfCells
 from .posing import Specification
 from .results import ChiBar
 from .setup import Setup, Statistic
 from .solved import Solved
-from .solving import fit_rows
+from .solving import fit_rows, warn_unless_certified
 
 
 def three_models(given: Specification) -> list[Specification]:
@@ -29,22 +30,30 @@ def three_models(given: Specification) -> list[Specification]:
     return [given._replace(h=both, inequality=None), given, given._replace(inequality=None)]
 
 
-def chi_bar(key: Any, draws: int) -> Callable[..., ChiBar | Solved]:
+def chi_bar(key: Any, draws: int, budget: int) -> Callable[..., ChiBar | Solved]:
     """A job that gives the tests, or else the fit that failed."""
     seed, draws = read_key(key).tolist(), read_count(draws, "draws")
 
     def job(
         equal: Setup, ordered: Setup, free: Setup, y: np.ndarray, batch: bool
     ) -> ChiBar | Solved:
-        fits = [fit_rows(setup, y, batch) for setup in (equal, ordered, free)]
-        if not all(fit.converged[0] for fit in fits):
-            return next(fit for fit in fits if not fit.converged[0])
         functions = ordered.constraints.functions
         program = functions.programs[-1]
         inequalities = Statistic(
             OfCells(functions.place, (program,)), program.shape, program.reversible
         )
+        if not program.smoothness.smooth:
+            raise InputError(
+                "chi_bar needs smooth inequalities; write a bound on max, min or abs as one "
+                "inequality for each term, or use bootstrap"
+            )
+        warn_unless_certified(ordered.exact_search)
+        fits = [fit_rows(setup, y, batch, budget=budget) for setup in (equal, ordered, free)]
+        if not all(fit.converged[0] for fit in fits):
+            return next(fit for fit in fits if not fit.converged[0])
         at_equal = Solved(free, y, fits[0].solution, batch)
+        if not free.problem.smoothness.smooth and np.isnan(at_equal.cells().se_fitted).any():
+            raise FitError(Status.NOT_SMOOTH.message)
         weights = _weights(
             np.nan_to_num(at_equal.covariance(inequalities, False, False)[0]), seed, draws
         )

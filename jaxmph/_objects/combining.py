@@ -12,7 +12,7 @@ from .._errors import InputError
 from .._functions.marks import scene, tracing
 from .formulas import Blocks
 from .layout import Space
-from .posing import Specification
+from .posing import ROLES, Specification
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,9 +47,9 @@ class _Part:
         )
 
     def __getattr__(self, name: str) -> Any:
-        if name != "factors":
+        if name not in ("factors", "layers"):
             raise AttributeError(name)
-        return self.function.factors  # type: ignore
+        return getattr(self.function, name)
 
 
 def _probabilities(counts: Any, space: Space, axes: tuple[int, ...]) -> Any:
@@ -59,6 +59,16 @@ def _probabilities(counts: Any, space: Space, axes: tuple[int, ...]) -> Any:
     return (
         counts / jax.ops.segment_sum(counts.ravel(), strata.ravel(), len(space.plan.fixed))[strata]
     )
+
+
+def on_counts(given: Specification) -> Specification:
+    """The same model with scale="m", in which Poisson totals are free to vary."""
+    functions = {
+        role: _Part(function, None, given.scale == "p")
+        for role in ROLES
+        if (function := getattr(given, role)) is not None
+    }
+    return given._replace(scale="m", **functions)
 
 
 def combine(first: Specification, second: Specification) -> Specification:

@@ -10,6 +10,17 @@ import numpy as np
 from .._errors import InputError
 from .._solver.compiled import array_module, is_traced
 
+MOST_ENTRIES = 2**27
+
+
+def require_design_room(components: int, coefficients: int) -> None:
+    """Call this before making the columns."""
+    if int(components) * int(coefficients) > MOST_ENTRIES:
+        raise InputError(
+            f"a design of {coefficients:,} coefficients for {components:,} components of the link "
+            f"is too large; it may have {MOST_ENTRIES:,} entries, so merge levels or drop terms"
+        )
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Names:
@@ -95,9 +106,8 @@ def decompose(X: Any, names: Names) -> Design:
     return Design(inverse / lengths[:, None], identified, span, names)
 
 
-def complement(design: Design) -> Any:
+def complement(span: Any) -> Any:
     """U', whose rows span what is orthogonal to X."""
-    span = design.span
     if is_traced(span):  # the rank is unknown, so give a redundant set
         xp = array_module(span)
         rest = xp.eye(len(span)) - span @ span.T

@@ -1,7 +1,7 @@
 """Check what a simulation is asked for, and draw its blocks of tables."""
 
+import math
 import numbers
-import os
 from typing import Any
 
 import jax
@@ -42,13 +42,19 @@ def read_count(value: Any, name: str) -> int:
     return int(value)  # type: ignore
 
 
+def read_budget(max_iterations: Any) -> int:
+    return read_count(max_iterations, "max_iterations")
+
+
 def require_memory(numbers: int, remedy: str) -> None:
-    known = hasattr(os, "sysconf")
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else 2**35
+    import proclimits
+
+    budget = proclimits.get_memory_budget()  # that of the container, if there is one
+    memory = budget.limit if budget else proclimits.get_machine_memory_bytes() or math.inf
     if 8 * numbers > memory / 2:
         raise InputError(
-            f"the result would take {8 * numbers / 2**30:,.0f} GiB, more than half of this "
-            f"machine's memory; {remedy}"
+            f"the result would take {8 * numbers / 2**30:,.0f} GiB, more than half of the "
+            f"memory that this process may use; {remedy}"
         )
 
 

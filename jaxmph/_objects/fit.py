@@ -61,7 +61,7 @@ def _cell_field(name: str, doc: str) -> Any:
 
 
 def _link_residuals(s: Solved) -> Any:
-    value, _, se = s.delta(s.setup.link)
+    value, _, se, _ = s.delta(s.setup.link)
     difference = s.saturated().delta(s.setup.link).value - value
     return s.xp.where(se == 0, 0.0, difference / s.xp.where(se == 0, 1.0, se))
 
@@ -221,6 +221,9 @@ class Fit:
         from .._edges.frames import fit_frame
 
         return fit_frame(self, part)
+
+    def __reduce__(self) -> tuple:
+        return Fit, (self._parts, self._batch)
 
     def __len__(self) -> int:
         if not self._batch:

@@ -1,7 +1,6 @@
 """Label the components of a link, and build X from a formula over those labels."""
 
 import dataclasses
-import functools
 import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -9,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError
+from .._functions.once import Once
 from .._functions.probes import Probes
 from .._functions.survey import owners
 from .checks import capture_checked
-from .design import Names, read_design
+from .design import Names, read_design, require_design_room
 from .functions import OfCells
 from .layout import Layout
 
@@ -40,6 +40,8 @@ def _block_matrix(
         part = OfCells(placed.place, (capture_checked(link, "link", layout, probes),))
         found.append(design_matrix(X, link, covariates, part, layout, probes))
 
+    require_design_room(*np.sum([X.shape for X, _ in found], 0))
+
     def numbered(each: Callable[[Names], list[str]]) -> list[str]:
         return [
             f"{number}: {name}"
@@ -57,7 +59,7 @@ def design_matrix(
     """``X`` is a matrix, a formula, or a function from the table's labels to named columns."""
     if isinstance(X, Blocks):
         return _block_matrix(X, placed, layout, probes)
-    factors = functools.cache(lambda: _factors(link, placed, layout, probes))
+    factors = Once(lambda: _factors(link, placed, layout, probes))
     size, coefficients = placed.programs[0].size, None
     if isinstance(X, str):
         columns: Any = _from_formula(
@@ -184,7 +186,7 @@ def _from_formula(
         parsed = formulaic.Formula.from_spec(formula)
         if hasattr(parsed, "lhs"):
             raise InputError(f"the formula {formula!r} must have nothing before its ~")
-        matrix = parsed.get_model_matrix(data, context=context, na_action="raise")
+        matrix = parsed.get_model_matrix(data, context=context, na_action="raise", output="sparse")
     except InputError:
         raise
     except Exception as error:
@@ -192,4 +194,6 @@ def _from_formula(
         raise InputError(
             f"cannot use the formula {formula!r}: {reason} It may name: {', '.join(data.columns)}"
         ) from error
-    return {str(name): np.asarray(matrix[name], float) for name in matrix.columns}  # type: ignore
+    require_design_room(*matrix.shape)  # type: ignore
+    names, columns = matrix.model_spec.column_names, matrix.toarray().T  # type: ignore
+    return dict(zip(map(str, names), columns.astype(float, copy=False), strict=True))

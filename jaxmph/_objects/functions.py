@@ -1,5 +1,6 @@
 """A model's functions, composed into functions of the solver's variables."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -9,6 +10,7 @@ from jax import Array
 
 from .._functions.program import Program
 from .._solver.compiled import array_module
+from .._solver.kinks import Smoothness, as_written
 from .._solver.strata import Strata
 
 
@@ -19,6 +21,11 @@ class OfCells(eqx.Module):
     programs: tuple[Program, ...]
     kept: Any = None  # the components wanted, if not all
     summed: bool = eqx.field(static=True, default=False)  # give only the sum of each
+
+    @property
+    def smoothness(self) -> Smoothness:
+        each = (program.smoothness for program in self.programs)
+        return functools.reduce(Smoothness.joined, each, Smoothness())
 
     def __call__(self, x: Array) -> Array:
         argument = self.place(x)
@@ -85,7 +92,8 @@ class AtStructuralZeros(eqx.Module):
     exactly: OfCells
 
     def __call__(self, x: Array) -> Array:
-        exact = self.exactly(jax.lax.stop_gradient(x))
+        with as_written():
+            exact = self.exactly(jax.lax.stop_gradient(x))
         return jnp.where(jnp.isinf(exact), exact, self.nearly(x))
 
 

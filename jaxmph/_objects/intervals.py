@@ -1,25 +1,24 @@
-"""Intervals, tests and profiles of a user's statistic, and comparisons of nested models.
+"""Intervals, tests and profiles of a user's statistic.
 
 Results here have a leading axis of tables, and failures are left in their status for ``present``.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._errors import InputError, InputWarning, warn
-from .._inference import ends
-from .._inference.statistics import chi_squared_tail
+from .._inference.ends import Baseline
 from .._solver.status import Status
 from .inversion import Inversion
-from .kernels import run_kernel
+from .layers import variance_inflation
 from .methods import Method
-from .results import Comparison, Interval, Profile, Test
-from .setup import Setup, Statistic
+from .results import Interval, Profile, Test
+from .setup import Asked, Statistic
 from .solved import Solved
-from .solving import fit_rows, report_failures
+from .solving import generic_fit, report_failures, warn_unless_certified
 
 
 class _Component(NamedTuple):
@@ -35,9 +34,9 @@ def _components(fit: Solved, statistic: Statistic, method: Method) -> Iterator[_
         )
     if fit.theta is not None and method.test is not None:
         raise InputError('a Parametric model has only "wald" and bootstrap intervals')
-    estimates, errors, _ = fit.delta(statistic)
+    estimates, errors, _, interiors = fit.delta(statistic)
     still = (errors == 0).any(0) & ~(errors > 0).any(0)
-    if still.any() and (constant := still & (_generic_fit(fit).delta(statistic).se[0] == 0)).any():
+    if still.any() and (constant := still & (generic_fit(fit).delta(statistic).se[0] == 0)).any():
         which = (
             f"component {constant.argmax()} of the statistic"
             if statistic.shape
@@ -46,20 +45,24 @@ def _components(fit: Solved, statistic: Statistic, method: Method) -> Iterator[_
         raise InputError(
             f"the model or the plan holds {which} constant, so it has no interval or test"
         )
-    for index, (estimate, se) in enumerate(zip(estimates.T, errors.T, strict=True)):
-        inversion = method.test and Inversion(
-            fit, fit.setup.problem_with(statistic, index), method.test, estimate, se
-        )
+    layered = method.name == "miettinen_nurminen"
+    baseline = Baseline(fit.m, variance_inflation(fit.setup, fit.y) if layered else None)
+    for index, (estimate, se, interior) in enumerate(
+        zip(estimates.T, errors.T, interiors.T, strict=True)
+    ):
+        if method.test is None:
+            yield _Component(estimate, se, None)
+            continue
+        # At 0/0 many values fit as well as can be, and a search can start from any of them.
+        loose = np.isnan(estimate) & np.isfinite(interior)
+        centre = np.where(loose, interior, estimate)
+        problem = fit.setup.problem_with(statistic, index)
+        inversion = Inversion(fit, problem, method.test, baseline, centre, se, loose)
         yield _Component(estimate, se, inversion)
 
 
-def _generic_fit(fit: Solved) -> Solved:
-    """The fit of a table with no zeros and no ties, and the totals of one that was solved."""
-    layout, y = fit.setup.layout, fit.y[[fit.converged.argmax()]]
-    generic = (y + (y.mean() or 1.0)) * np.random.default_rng(0).uniform(0.5, 1.5, y.shape)
-    totals = layout.totals(y)
-    generic *= np.where(totals > 0, totals / layout.totals(generic), 1.0)
-    return fit_rows(dataclasses.replace(fit.setup, watch=Setup.watch), generic, fit.batch)
+def _certified(fit: Solved, method: Method) -> bool:
+    return fit.certified if method.test is None else fit.setup.exact_search
 
 
 def _shaped(fit: Solved, statistic: Statistic, columns: list) -> list[np.ndarray]:
@@ -71,7 +74,7 @@ def _status(fit: Solved, status: np.ndarray) -> np.ndarray:
     return np.where(fit.converged, status, fit.solution.status)
 
 
-def intervals(fit: Solved, function: Callable | str, method: Method, level: float) -> Interval:
+def intervals(fit: Solved, function: Asked, method: Method, level: float) -> Interval:
     statistic, z = fit.setup.statistic(function), method.quantile(level)
     wanted = np.array([method.alternative != "less", method.alternative != "greater"])
     columns = []
@@ -88,8 +91,7 @@ def intervals(fit: Solved, function: Callable | str, method: Method, level: floa
             )
         else:
             # A one-sided level under 1/2 puts the end on the far side of the estimate.
-            critical = z**2 / method.factor(fit.y.sum(1))
-            values, status, connected = inversion.ends(critical, wanted if z >= 0 else ~wanted)
+            values, status, connected = inversion.ends(z**2, wanted if z >= 0 else ~wanted)
             if z < 0:
                 values = np.where(wanted, values[:, ::-1], -values[:, ::-1])
         columns.append((estimate, *values.T, connected, _status(fit, status)))
@@ -101,6 +103,7 @@ def intervals(fit: Solved, function: Callable | str, method: Method, level: floa
         level,
         method.name,
         connected,
+        _certified(fit, method),
         status,
         fit.setup.names_of(function),
         True,
@@ -108,18 +111,18 @@ def intervals(fit: Solved, function: Callable | str, method: Method, level: floa
 
 
 def _test_statistic(
-    fit: Solved, part: _Component, method: Method, rows: np.ndarray, values: np.ndarray
-) -> np.ndarray:
-    estimate = part.estimate[rows]
+    part: _Component, method: Method, rows: np.ndarray, values: np.ndarray, for_p_value: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The statistic and its status."""
     if part.inversion is not None:
-        found = part.inversion.profile(rows, np.where(np.isnan(estimate), np.nan, values))
-        return np.maximum(found, 0.0) * method.factor(fit.y.sum(1)[rows])
-    forward, slope, _ = method.transform
-    z = (forward(estimate) - forward(values)) / (part.se[rows] * slope(estimate))
-    return np.where(values == estimate, 0.0, z**2)
+        return part.inversion.tested(rows, values, for_p_value)
+    estimate, se, (forward, slope, _) = part.estimate[rows], part.se[rows], method.transform
+    z = (forward(estimate) - forward(values)) / (se * slope(estimate))
+    found = np.where(values == estimate, 0.0, z**2)
+    return found, np.where(np.isnan(found), Status.UNDEFINED, Status.CONVERGED)
 
 
-def tests(fit: Solved, function: Callable | str, value: Any, method: Method) -> Test:
+def tests(fit: Solved, function: Asked, value: Any, method: Method) -> Test:
     from scipy.special import ndtr
 
     statistic, rows = fit.setup.statistic(function), np.arange(len(fit))
@@ -134,15 +137,11 @@ def tests(fit: Solved, function: Callable | str, value: Any, method: Method) -> 
     columns = []
     for part, tested in zip(_components(fit, statistic, method), values, strict=True):
         tested = np.full(len(rows), tested)
-        found = _test_statistic(fit, part, method, rows, tested)
-        z = np.where(found == 0, 0.0, np.sign(part.estimate - tested) * np.sqrt(found))
+        found, status = _test_statistic(part, method, rows, tested, for_p_value=True)
+        centre = part.estimate if part.inversion is None else part.inversion.centre
+        z = np.where(found == 0, 0.0, np.sign(centre - tested) * np.sqrt(found))
         tails = {"two-sided": 2 * ndtr(-abs(z)), "less": ndtr(z), "greater": ndtr(-z)}
-        failure = np.where(
-            np.isnan(part.estimate) | (part.inversion is None),
-            Status.UNDEFINED,
-            Status.ITERATION_LIMIT,
-        )
-        status = _status(fit, np.where(np.isnan(z), failure, Status.CONVERGED))
+        status = _status(fit, status)
         columns.append((part.estimate, tested, found, z, tails[method.alternative], status))
     estimate, tested, found, z, p_value, status = _shaped(fit, statistic, columns)
     if not fit.batch and method.test and np.isinf(found).any():
@@ -159,6 +158,7 @@ def tests(fit: Solved, function: Callable | str, value: Any, method: Method) -> 
         p_value,
         method.alternative,
         method.name,
+        _certified(fit, method),
         status,
         fit.setup.names_of(function),
         True,
@@ -171,6 +171,7 @@ def present(parts: list, batch: bool) -> Any:
     arrays = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
     status = arrays["status"]
     report_failures(status, batch or not status.all(), f"{type(parts[0]).__name__.lower()}s")
+    warn_unless_certified(parts[0].certified)
     return dataclasses.replace(
         parts[0], _batch=batch, **{name: x if batch else x[0] for name, x in arrays.items()}
     )
@@ -190,53 +191,14 @@ def profile_grid(interval: Interval, values: Any) -> np.ndarray:
 
 
 def profile(
-    fit: Solved, function: Callable | str, values: np.ndarray, method: Method
-) -> np.ndarray:
+    fit: Solved, function: Asked, values: np.ndarray, method: Method
+) -> tuple[np.ndarray, np.ndarray]:
     (part,) = _components(fit, fit.setup.statistic(function), method)
-    return _test_statistic(fit, part, method, np.zeros(len(values), int), values)
+    return _test_statistic(part, method, np.zeros(len(values), int), values, for_p_value=False)
 
 
 def profile_result(
-    values: np.ndarray, found: np.ndarray, method: Method, interval: Interval
+    values: np.ndarray, found: np.ndarray, status: np.ndarray, method: Method, interval: Interval
 ) -> Profile:
-    report_failures(np.isnan(found) * Status.ITERATION_LIMIT, True, "values")
+    report_failures(status, True, "values")
     return Profile(values, found, method.quantile(interval.level) ** 2, interval)
-
-
-def compare(inner: Setup, outer: Setup, y: np.ndarray, batch: bool) -> Comparison | Solved:
-    """The comparison, or else the fit that failed."""
-    if inner.problem.slacks or outer.problem.slacks:
-        raise InputError("models with inequalities are compared by chi_bar or bootstrap")
-    smaller, larger = fit_rows(inner, y, batch), fit_rows(outer, y, batch)
-    if not (smaller.converged[0] and larger.converged[0]):
-        return larger if smaller.converged[0] else smaller
-    df = int(smaller.df()[0] - larger.df()[0])
-    if df <= 0:
-        raise InputError(
-            f"the models are not nested this way round: the first has {smaller.df()[0]} df and "
-            f"the second {larger.df()[0]}; call compare on the one with more constraints"
-        )
-
-    def statistics(first: Solved, second: Solved) -> tuple:
-        points = first.point, second.point
-        return run_kernel(
-            ends.compare_nested,
-            (inner.problem, outer.problem),
-            points,
-            first.converged,
-            False,
-            (df,),
-        )
-
-    generic = _generic_fit(smaller)
-    score, wald, outside = statistics(smaller, larger)
-    if statistics(generic, generic)[2][0] > 1e-6 or outside[0] > 1e-4:
-        raise InputError(
-            "the models are not nested: tables that satisfy the first break the second"
-        )
-    found = np.concatenate([np.maximum(smaller.solution.g2 - larger.solution.g2, 0), score, wald])
-    # The zeros of the smaller fit can make constraints of both models vacuous.
-    effective = int(
-        (smaller.effective_df() - Solved(outer, y, smaller.solution, batch).effective_df())[0]
-    )
-    return Comparison(*found, effective, *chi_squared_tail(found, effective, traced=False))  # type: ignore

@@ -1,20 +1,24 @@
 """Invert a test: the values of one scalar statistic that it accepts, for each table of a fit."""
 
 import dataclasses
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from .._inference import ends
-from .._inference.ends import EndAim, TestStatistic
+from .._inference.ends import Baseline, EndAim, TestStatistic
 from .._solver.problem import Problem
 from .._solver.schedule import Block, Solution
 from .._solver.status import Status
+from .bracketing import Search
 from .kernels import point_of, run_kernel, run_solver
 from .solved import Solved
+from .solving import unless_singular
 
-# Where a search looks, as the inverse sinh of the distance from the estimate in standard errors.
-GRID = np.array([0.2, 0.5, 0.8, 1.1, 1.4, 1.7, 2, 2.3, 2.6, 3, 3.5, 4.2, 5, 7, 11, 18])
+NO_EVIDENCE = 1e-7  # a test statistic under this is zero
+SAME_TEST = 1e-6  # between two routes to one G² or test statistic
 
 
 class Ends(NamedTuple):
@@ -28,70 +32,92 @@ class Inversion:
     fit: Solved
     problem: Problem  # the model's, with the statistic added
     test: TestStatistic
-    estimate: np.ndarray
+    baseline: Baseline
+    centre: np.ndarray  # the estimate or, where that is 0/0, one of the values that fit best
     se: np.ndarray
+    loose: np.ndarray  # is the estimate 0/0?
 
-    def profile(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """The test statistic of each table in ``rows`` at its value; infinite out of range."""
-        fit = self.fit
-        block = Block(fit.counts[rows], None, values)
-        solution = self._solve(self.problem, block, np.isfinite(values))
+    @cached_property
+    def status(self) -> np.ndarray:
+        """For each table, whether the test can be used. It must be zero at the model's own fit."""
+        fit, defined = self.fit, ~np.isnan(self.centre)
+        found = self._test_at(np.arange(len(fit)), fit.solution.m, defined)
+        zero = abs(found) <= SAME_TEST * (1 + fit.pearson())
+        failure = np.where(np.isnan(found), Status.NOT_SMOOTH, Status.UNVERIFIED)
+        return np.where(defined, np.where(zero, Status.CONVERGED, failure), Status.UNDEFINED)
+
+    def tested(
+        self, rows: np.ndarray, values: np.ndarray, for_p_value: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The test statistic of each table in ``rows`` at its value, infinite out of range, and
+        its status. A p-value also needs the test to have one df."""
+        usable, at_centre = self.status[rows] == Status.CONVERGED, values == self.centre[rows]
+        block = Block(self.fit.counts[rows], None, values)
+        solution = self._solve(self.problem, block, usable & np.isfinite(values) & ~at_centre)
+        if for_p_value:
+            solution = unless_singular(self.problem, block, solution, self.fit.batch)
         solved = solution.status == Status.CONVERGED
-        data = point_of(block.counts, solution), fit.m[rows]
-        found = run_kernel(
-            ends.test_at, (fit.setup.problem,), data, solved, fit.batch, (self.test,)
-        )
+        found = np.maximum(self._test_at(rows, solution.m, solved), 0.0)
         found = np.where((solution.status == Status.INFEASIBLE) | np.isinf(values), np.inf, found)
-        return np.where(values == self.estimate[rows], 0.0, found)
+        found = np.where(at_centre | (self.loose[rows] & (found < NO_EVIDENCE)), 0.0, found)
+        failure = np.where(solution.status > 0, solution.status, Status.NOT_SMOOTH)
+        status = np.where(np.isnan(found), failure, Status.CONVERGED)
+        return np.where(usable, found, np.nan), np.where(usable, status, self.status[rows])
 
-    def ends(self, critical: np.ndarray, wanted: np.ndarray) -> Ends:
+    def ends(self, critical: float, wanted: np.ndarray) -> Ends:
         """``wanted`` says which of the lower and upper ends to find; the others are infinite."""
-        defined = ~np.isnan(self.estimate)
-        sides = np.array([-1.0, 1.0])
-        values = np.where(wanted, self.estimate[:, None], sides * np.inf)
-        open_ = (
-            defined[:, None]
-            & wanted
-            & (values != sides * np.inf)
-            & ~self._at_edge()
-            & (critical > 0)[:, None]
-        )
-        rows, columns = np.nonzero(open_)
-        status = np.where(defined, Status.CONVERGED, Status.UNDEFINED)
+        status, sides = self.status.copy(), np.array([-1.0, 1.0])
+        usable = (status == Status.CONVERGED)[:, None]
+        values = np.where(wanted, self.centre[:, None], sides * np.inf)
+        open_ = usable & wanted & (values != sides * np.inf) & ~self._at_edge() & (critical > 0)
         connected = np.ones(len(values), bool)
+        doubtful = self.loose.copy()
+        rows, columns = np.nonzero(open_ & ~self.loose[:, None])
         if len(rows):
-            values[open_], sure = self._direct(rows, sides[columns], critical[rows])
-            doubtful = np.isin(rows, rows[~sure])
-            rows, columns = rows[doubtful], columns[doubtful]
+            values[rows, columns], sure = self._direct(rows, sides[columns], critical)
+            doubtful[rows[~sure]] = True
+        rows, columns = np.nonzero(open_ & doubtful[:, None])
         if len(rows):
             values[rows, columns], whole = self._search(
-                rows, sides[columns], critical[rows], values[rows, columns]
+                rows, sides[columns], critical, values[rows, columns]
             )
             connected[rows[~whole]] = False
-            status[rows[np.isnan(values[rows, columns])]] = Status.ITERATION_LIMIT
-        return Ends(np.where(defined[:, None], values, np.nan), status, connected)
+            smooth = self.problem.smoothness.smooth
+            failure = Status.ITERATION_LIMIT if smooth else Status.NOT_SMOOTH
+            status[rows[np.isnan(values[rows, columns])]] = failure
+        return Ends(np.where(usable, values, np.nan), status, connected)
 
     def _solve(
         self, problem: Problem, block: Block, selected: Any = None, restart: bool = True
     ) -> Solution:
-        solution = run_solver(problem, block, self.fit.batch, selected, restart=restart)
+        solution = run_solver(problem, block, self.fit.batch, selected, self.fit.budget, restart)
         self.fit.setup.watch(problem, block, solution)
         return solution
+
+    def _baseline_of(self, rows: np.ndarray) -> Baseline:
+        return jax.tree.map(lambda x: x[rows], self.baseline)
+
+    def _test_at(self, rows: np.ndarray, m: Any, selected: Any) -> np.ndarray:
+        fit = self.fit
+        data = fit.counts[rows], m, self._baseline_of(rows)
+        shared = (fit.setup.problem,)
+        return run_kernel(ends.test_at, shared, data, selected, fit.batch, (self.test,))
 
     def _at_edge(self) -> np.ndarray:
         fit, setup = self.fit, self.fit.setup
         still = self.se == 0
-        if not (still.any() and setup.layout.complete):
+        # One piece's slopes say nothing of the next piece's.
+        if not (still.any() and setup.layout.complete and self.problem.smoothness.smooth):
             return np.zeros((len(still), 2), bool)
         shared = setup.problem, setup.poisson(on_counts=False), self.problem.statistic
         return fit.per_table(ends.at_edge, *shared, options=(self.problem.reverse,), selected=still)
 
     def _direct(
-        self, rows: np.ndarray, sides: np.ndarray, critical: np.ndarray
+        self, rows: np.ndarray, sides: np.ndarray, critical: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Solve for each end as one more equation. Also tells which ends need no search."""
         fit = self.fit
-        aim = EndAim(sides, critical, fit.m[rows])
+        aim = EndAim(sides, np.full(len(rows), critical), self._baseline_of(rows))
         block = Block(fit.counts[rows], fit.solution.m[rows] if self.problem.rows else None, aim)
         solution = self._solve(
             dataclasses.replace(self.problem, end=self.test), block, restart=False
@@ -103,69 +129,35 @@ class Inversion:
         values = run_kernel(
             ends.value_at, shared, point_of(block.counts, solution), solved, fit.batch
         )
-        sure = (sides * (values - self.estimate[rows]) > 0) & (
+        sure = (sides * (values - self.centre[rows]) > 0) & (
             fit.solution.rival[rows] > fit.solution.g2[rows] + 10 * critical
         )
-        if (check := sure & solution.suspect).any():  # is the table at the end the best one there?
+        # Is the table at the end the best one there?
+        if not self.problem.smoothness.smooth and sure.any():
+            found = self.tested(rows[sure], values[sure])[0]
+            sure[sure] = abs(found - critical) < SAME_TEST * (1 + critical)
+        elif (check := sure & solution.suspect).any():
             best = self._solve(
                 self.problem, Block(block.counts[check], solution.m[check], values[check])
             )
             g2 = solution.g2[check]
-            sure[check] = (abs(best.g2 - g2) < 1e-6 * (1 + g2)) & (
-                (best.rival == np.inf) | (best.rival < g2 + 1e-6)
+            sure[check] = (abs(best.g2 - g2) < SAME_TEST * (1 + g2)) & (
+                (best.rival == np.inf) | (best.rival < g2 + SAME_TEST)
             )
         return values, sure
 
     def _search(
-        self, rows: np.ndarray, sides: np.ndarray, critical: np.ndarray, guesses: np.ndarray
+        self, rows: np.ndarray, sides: np.ndarray, critical: float, guesses: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Bracket the outermost accepted value on a grid. Also tells if none within was refused."""
-        from scipy.optimize.elementwise import find_root
+        """Search once for each distinct table and side, since small tables repeat."""
+        keys = np.column_stack([self.fit.counts[rows], sides])
+        _, first, inverse = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        rows = rows[first]
 
-        estimate, se = self.estimate[rows], self.se[rows]
-        finite = np.isfinite(estimate)
-        centre = np.where(finite, estimate, 0.0)
-        unit = np.where(se > 0, se, abs(guesses - centre) / 2)
-        unit = np.where(np.isfinite(unit) & (unit > 0), unit, np.maximum(abs(centre), 1.0) / 10)
-        ends_ = np.arange(len(rows))
+        def relative_test(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
+            return self.tested(rows[ends], values)[0] / critical
 
-        def place(x: np.ndarray, end: np.ndarray) -> np.ndarray:
-            return centre[end] + sides[end] * unit[end] * np.sinh(x)
-
-        def excess(x: np.ndarray, end: np.ndarray) -> np.ndarray:
-            """Above 0 where refused; exactly 9 if out of range and 10 if not solved."""
-            end = np.broadcast_to(end, x.shape).astype(int).ravel()
-            values = place(x.ravel(), end)
-            inside = finite[end] & (x.ravel() <= 0)
-            found = self.profile(rows[end], np.where(inside, estimate[end], values))
-            root = np.minimum(np.sqrt(np.maximum(found, 0) / critical[end]) - 1, 8)
-            return np.where(np.isnan(found), 10, np.where(found == np.inf, 9, root)).reshape(
-                x.shape
-            )
-
-        grid = np.concatenate([-GRID[::-1], [0.0], GRID])
-        if finite.all():
-            grid = grid[len(GRID) :]
-        table = excess(np.tile(grid, (len(rows), 1)), ends_[:, None])
-        accepted = table <= 0
-        last = len(grid) - 1 - accepted[:, ::-1].argmax(1)
-        connected = ~((table > 0) & (table < 10) & (np.arange(len(grid)) < last[:, None])).any(1)
-        unbounded = accepted[:, -1]
-        values = np.where(unbounded, sides * np.inf, np.nan)
-        end = ends_[accepted.any(1) & ~unbounded]
-        if len(end):
-            tolerances = {"xatol": 1e-10, "xrtol": 1e-10, "fatol": 1e-10}
-            root = find_root(
-                excess, (grid[last[end]], grid[last[end] + 1]), args=(end,), tolerances=tolerances
-            )
-            crossing = abs(root.f_x) < 1e-7
-            x = np.where(crossing, root.x, np.minimum(*root.bracket))
-            # Short of a crossing, the statistic jumps or its range ends; look just beyond.
-            found = crossing | (excess(x + 1e-4, end) < 10)
-            x = np.where(finite[end] & (abs(x) < 1e-6) & ~crossing, 0.0, x)
-            values[end] = np.where(found & root.success, place(x, end), np.nan)
-            # No range ends hundreds of standard errors out: the solver has met a pole.
-            values[end] = np.where(
-                finite[end] & ~crossing & (x > 7), sides[end] * np.inf, values[end]
-            )
-        return values, connected
+        centre, se, sizes = self.centre[rows], self.se[rows], self.fit.y[rows].sum(1)
+        search = Search.around(relative_test, centre, se, guesses[first], sides[first], sizes)
+        values, connected = search.outermost(self.loose[rows])
+        return values[inverse.ravel()], connected[inverse.ravel()]

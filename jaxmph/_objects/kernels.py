@@ -9,8 +9,9 @@ from .._inference.point import Point
 from .._solver.blocks import ONE_TABLE, batch_sizes, over_blocks
 from .._solver.chunks import map_selected
 from .._solver.compiled import FEW_CELLS, compiled
+from .._solver.pieces import solve
 from .._solver.problem import Problem
-from .._solver.schedule import Block, Solution, solve
+from .._solver.schedule import Block, Solution
 
 BUDGET = 200
 

@@ -5,7 +5,8 @@ import math
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Order(enum.Enum):
     ALPHABETICAL = 3
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Labels:
     """An array has only a shape; a labelled table has the rest too."""
 
@@ -31,7 +32,17 @@ class Labels:
     names: tuple[str, ...] | None = None
     levels: tuple[tuple[Hashable, ...], ...] | None = None
     orders: tuple[Order, ...] | None = None
-    _immutable: ClassVar[bool] = True
+
+    @cached_property
+    def _fingerprint(self) -> tuple:
+        """The levels go by their text, since Python holds 0, 0.0 and False equal."""
+        return self.shape, self.names, repr(self.levels), self.orders
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Labels) and self._fingerprint == other._fingerprint
+
+    def __hash__(self) -> int:
+        return hash(self._fingerprint)
 
     @classmethod
     def of(cls, names: Sequence, levels: Sequence[Sequence], orders: Sequence[Order]) -> "Labels":

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from .._errors import InputError
-from .._functions.program import capture
+from .._functions.capture import capture
 from .._inference.ends import TestStatistic
 
 ALTERNATIVES = ("two-sided", "less", "greater")
@@ -36,10 +36,6 @@ class Method(NamedTuple):
     test: TestStatistic | None  # None for Wald
     transform: Transform
     alternative: str
-
-    def factor(self, total: np.ndarray) -> np.ndarray:
-        """What the test statistic is multiplied by."""
-        return (total - 1) / total if self.name == "miettinen_nurminen" else np.ones_like(total)
 
     def quantile(self, level: float) -> float:
         from scipy.special import ndtri

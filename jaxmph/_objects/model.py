@@ -8,9 +8,12 @@ import equinox as eqx
 import numpy as np
 
 from .._errors import InputError
-from . import chi_bar, intervals
-from .base import BaseModel, concrete, read_plan
+from . import chi_bar, comparing, intervals
+from .base import BaseModel, concrete, read_mask, read_plan
+from .combining import combine, on_counts
 from .design import NamedColumns, read_covariates, read_design
+from .drawing import read_budget
+from .kernels import BUDGET
 from .labels import Labels
 from .methods import Method, read_method
 from .plan import Plan
@@ -61,7 +64,6 @@ class Model(BaseModel):
     covariates: NamedColumns | None = eqx.field(static=True)
     scale: Scale = eqx.field(static=True)
     margins: tuple[tuple, ...] | None = eqx.field(static=True)
-    _impossible: Any = eqx.field(static=True, repr=False)
 
     def __init__(
         self,
@@ -92,25 +94,17 @@ class Model(BaseModel):
         self.covariates = None if covariates is None else read_covariates(covariates)
         self.plan, self.scale = read_plan(plan), scale
         self.margins = None if margins is None else _read_margins(margins)
-        self._impossible = None if structural_zeros is None else _read_mask(structural_zeros)
+        self._impossible = None if structural_zeros is None else read_mask(structural_zeros)
 
     def __hash__(self) -> int:  # jax.jit(model.fit) needs one, and X has none
         return hash((self.plan, self.scale))
 
     def __and__(self, other: "Model") -> "Model":
-        from .combining import combine
-
         return (
             Model(**combine(_given(self), _given(other))._asdict())
             if isinstance(other, Model)
             else NotImplemented
         )
-
-    @property
-    def structural_zeros(self) -> np.ndarray | None:
-        if self._impossible is None:
-            return None
-        return np.frombuffer(self._impossible[1], bool).reshape(self._impossible[0])
 
     def interval(
         self,
@@ -119,6 +113,7 @@ class Model(BaseModel):
         *,
         method: str = "score",
         level: float = 0.95,
+        max_iterations: int = BUDGET,
         **options: Any,
     ) -> Interval:
         """A confidence interval for each component of a statistic, or of "beta", under this model.
@@ -136,8 +131,9 @@ class Model(BaseModel):
             For Wald: "log", "fisher", "logit" of the range ``bounds``, or a JAX function and its
             inverse.
         """
+        chosen = read_method(method, **options)
         return _invert(
-            self, y, False, intervals.intervals, statistic, read_method(method, **options), level
+            self, y, False, max_iterations, intervals.intervals, statistic, chosen, level
         )
 
     def interval_many(
@@ -147,11 +143,13 @@ class Model(BaseModel):
         *,
         method: str = "score",
         level: float = 0.95,
+        max_iterations: int = BUDGET,
         **options: Any,
     ) -> Interval:
         """``interval`` for each table along the first axis."""
+        chosen = read_method(method, **options)
         return _invert(
-            self, ys, True, intervals.intervals, statistic, read_method(method, **options), level
+            self, ys, True, max_iterations, intervals.intervals, statistic, chosen, level
         )
 
     def test(
@@ -161,12 +159,12 @@ class Model(BaseModel):
         value: Any,
         *,
         method: str = "score",
+        max_iterations: int = BUDGET,
         **options: Any,
     ) -> Test:
         """Test ``statistic = value`` under this model. The options are those of ``interval``."""
-        return _invert(
-            self, y, False, intervals.tests, statistic, value, read_method(method, **options)
-        )
+        chosen = read_method(method, **options)
+        return _invert(self, y, False, max_iterations, intervals.tests, statistic, value, chosen)
 
     def test_many(
         self,
@@ -175,12 +173,12 @@ class Model(BaseModel):
         value: Any,
         *,
         method: str = "score",
+        max_iterations: int = BUDGET,
         **options: Any,
     ) -> Test:
         """``test`` for each table along the first axis."""
-        return _invert(
-            self, ys, True, intervals.tests, statistic, value, read_method(method, **options)
-        )
+        chosen = read_method(method, **options)
+        return _invert(self, ys, True, max_iterations, intervals.tests, statistic, value, chosen)
 
     def profile(
         self,
@@ -190,16 +188,21 @@ class Model(BaseModel):
         *,
         method: str = "score",
         level: float = 0.95,
+        max_iterations: int = BUDGET,
         **options: Any,
     ) -> Profile:
         """The test statistic at each of ``values``; by default, across the interval and beyond."""
         chosen: Method = read_method(method, **options)._replace(alternative="two-sided")
-        interval = _invert(self, y, False, intervals.intervals, statistic, chosen, level)
+        interval = _invert(
+            self, y, False, max_iterations, intervals.intervals, statistic, chosen, level
+        )
         values = intervals.profile_grid(interval, values)
-        (found,) = _each(self, y, False, intervals.profile, statistic, values, chosen)
-        return intervals.profile_result(values, found, chosen, interval)
+        ((found, status),) = _each(
+            self, y, False, max_iterations, intervals.profile, statistic, values, chosen
+        )
+        return intervals.profile_result(values, found, status, chosen, interval)
 
-    def compare(self, larger: "Model", y: Any) -> Comparison:
+    def compare(self, larger: "Model", y: Any, *, max_iterations: int = BUDGET) -> Comparison:
         """Test this model against a larger one, which has only some of its constraints."""
         if (
             not isinstance(larger, Model)
@@ -210,14 +213,18 @@ class Model(BaseModel):
                 "the models are not nested: both must be Models with the same plan and structural "
                 "zeros"
             )
-        return _unless_failed(
-            analyse([self._set_up, larger._set_up], y, False, intervals.compare)[0]
-        )
+        pair = _given(self), _given(larger)
+        set_ups = [functools.partial(_set_up_beside, *each) for each in (pair, pair[::-1])]
+        job = functools.partial(comparing.compare, budget=read_budget(max_iterations))
+        return _unless_failed(analyse(set_ups, y, False, job)[0])
 
-    def chi_bar(self, y: Any, *, key: Any, draws: int = 100_000) -> ChiBar:
+    def chi_bar(
+        self, y: Any, *, key: Any, draws: int = 100_000, max_iterations: int = BUDGET
+    ) -> ChiBar:
         """Tests of the inequalities: A, equality against them; B, them against no restriction."""
         set_ups = [functools.partial(set_up, given) for given in chi_bar.three_models(_given(self))]
-        return _unless_failed(analyse(set_ups, y, False, chi_bar.chi_bar(key, draws))[0])
+        job = chi_bar.chi_bar(key, draws, read_budget(max_iterations))
+        return _unless_failed(analyse(set_ups, y, False, job)[0])
 
     def _set_up(self, labels: Labels, counts: Any = None) -> Setup:
         return set_up(_given(self), labels, counts)
@@ -240,11 +247,22 @@ def _given(model: Model) -> Specification:
     )
 
 
-def _each(model: Model, y: Any, batch: bool, analysis: Callable, *arguments: Any) -> list:
+def _set_up_beside(
+    given: Specification, other: Specification, labels: Labels, counts: Any
+) -> Setup:
+    """Two models are compared with the same totals free."""
+    own, theirs = (set_up(each, labels, counts) for each in (given, other))
+    alike = own.probes.held.all() == theirs.probes.held.all()
+    return own if alike else set_up(on_counts(given), labels, counts)
+
+
+def _each(
+    model: Model, y: Any, batch: bool, budget: int, analysis: Callable, *arguments: Any
+) -> list:
     """``analysis(fit, *arguments)`` for each part of the tables; one table must be solved."""
 
     def job(setup: Setup, y: Any, many: bool) -> tuple[Solved, Any]:
-        fit = concrete(fit_rows(setup, y, many), "an interval or test")
+        fit = concrete(fit_rows(setup, y, many, budget=read_budget(budget)), "an interval or test")
         with np.errstate(all="ignore"):
             return fit, analysis(fit, *arguments)
 
@@ -254,8 +272,10 @@ def _each(model: Model, y: Any, batch: bool, analysis: Callable, *arguments: Any
     return [found for _, found in parts]
 
 
-def _invert(model: Model, y: Any, batch: bool, analysis: Callable, *arguments: Any) -> Any:
-    return intervals.present(_each(model, y, batch, analysis, *arguments), batch)
+def _invert(
+    model: Model, y: Any, batch: bool, budget: int, analysis: Callable, *arguments: Any
+) -> Any:
+    return intervals.present(_each(model, y, batch, budget, analysis, *arguments), batch)
 
 
 def _unless_failed(found: Any) -> Any:
@@ -272,13 +292,3 @@ def _read_margins(margins: Any) -> tuple[tuple, ...]:
     if not found or not all(found):
         raise InputError("margins must list at least one margin, each with at least one axis")
     return found
-
-
-def _read_mask(mask: Any) -> tuple[tuple[int, ...], bytes] | None:
-    try:
-        flags = np.asarray(mask)
-    except ValueError:
-        flags = np.array(None)
-    if flags.dtype.kind not in "biuf" or not np.isin(flags, (0, 1)).all():
-        raise InputError("structural_zeros must have True or False for each cell of the table")
-    return flags.shape, flags.astype(bool).tobytes()

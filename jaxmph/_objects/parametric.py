@@ -12,7 +12,9 @@ from jax import Array
 
 from .._errors import InputError
 from .._functions import probes
-from .._functions.program import Program, capture
+from .._functions.capture import capture
+from .._functions.marks import Scene, tracing
+from .._functions.program import Program
 from .._functions.snapshot import Memo
 from .._functions.survey import rank
 from .._inference.delta import Delta
@@ -20,16 +22,18 @@ from .._inference.point import Point
 from .._solver.lanes import per_table
 from .._solver.parametric import solve_parametric
 from .._solver.problem import Problem
-from .base import BaseModel, read_plan
+from .base import BaseModel, read_mask, read_plan
 from .design import Design, Names
 from .drawing import read_count
 from .kernels import BUDGET, run_kernel
 from .labels import Labels
+from .layout import Space
 from .plan import Plan
 from .posing import Specification, set_up
 from .setup import Setup, Statistic
 from .solved import Solved
 
+NO_EFFECT = 1e-13  # a parameter with this share of the largest effect has only rounding for one
 _setups = Memo[Setup](size=16)
 
 
@@ -61,6 +65,9 @@ class Parametric(BaseModel):
     starts, spread
         How many starts to search from, and the largest standard deviation of their distance from
         ``start``.
+    structural_zeros
+        True for each cell that cannot occur, which ``f`` must give probability 0. The cells that
+        it always does are found without this.
 
     Examples
     --------
@@ -81,12 +88,14 @@ class Parametric(BaseModel):
         start: Any,
         *,
         plan: Plan | None = None,
+        structural_zeros: Any = None,
         starts: int = 32,
         spread: float = 2.0,
     ) -> None:
         if not callable(f):
             raise InputError("f must be a function from the parameters to a table of probabilities")
         self.f, self.plan = f, read_plan(plan)
+        self._impossible = None if structural_zeros is None else read_mask(structural_zeros)
         self.start = start if callable(start) else _Start.of(start)
         self.starts, self.spread = read_count(starts, "starts"), float(spread)
 
@@ -106,7 +115,7 @@ class Parametric(BaseModel):
         solution, theta = run_kernel(
             solve_parametric, shared, y, np.ones(len(y), bool), batch, (budget,), quick=False
         )
-        return _SolvedParameters(setup, y, solution, batch, theta)
+        return _SolvedParameters(setup, y, solution, batch, theta, budget)
 
 
 class _Family(eqx.Module):
@@ -121,6 +130,7 @@ class _Family(eqx.Module):
 
 def _pose(model: Parametric, labels: Labels) -> Setup:
     start = _Start.of(model.start(labels.shape)) if callable(model.start) else model.start
+    space = Space.of(labels, model.plan._stratify(labels), model.structural_zeros, None)
     ends = np.cumsum([x.size for x in start.arrays])
 
     def of_vector(theta: Array) -> Array:
@@ -128,7 +138,8 @@ def _pose(model: Parametric, labels: Labels) -> Setup:
             part.reshape(x.shape)
             for part, x in zip(jnp.split(theta, ends[:-1]), start.arrays, strict=True)
         ]
-        return model.f(dict(zip(start.names, parts, strict=True)) if start.names else parts[0])
+        with tracing(Scene(labels, False, None, None, space=space)):
+            return model.f(dict(zip(start.names, parts, strict=True)) if start.names else parts[0])
 
     program = capture(of_vector, jax.ShapeDtypeStruct((int(ends[-1]),), np.float64), "f")[0]
     if program.shape != labels.shape:
@@ -148,6 +159,11 @@ def _pose(model: Parametric, labels: Labels) -> Setup:
             "f does not return probabilities at start: some are negative or not finite"
         )
     impossible: Any = ~tables[usable].any(0).reshape(labels.shape)
+    if space.impossible is not None and (stray := space.impossible & ~impossible).any():
+        raise InputError(
+            f"cell {labels.cell(np.argwhere(stray)[0])} is a structural zero, but f gives it a "
+            "positive probability"
+        )
     setup = set_up(
         Specification(
             plan=model.plan, scale="p", structural_zeros=impossible if impossible.any() else None
@@ -164,7 +180,9 @@ def _pose(model: Parametric, labels: Labels) -> Setup:
         )
     family = _Family(program, layout.cells)
     jacobian = probes.linearised(family, nearby[usable][-1], program.reversible)[1].T
-    df = layout.size - len(layout.fixed) - rank(jacobian, np.linalg.norm(jacobian, axis=1))
+    lengths = np.linalg.norm(jacobian, axis=1)
+    lengths = np.where(lengths > NO_EFFECT * lengths.max(), lengths, lengths.max())
+    df = layout.size - len(layout.fixed) - rank(jacobian, lengths)
     widths = np.append(0.0, model.spread * np.geomspace(0.01, 1, model.starts - 1) ** 0.5)
     problem = dataclasses.replace(
         setup.problem,
@@ -224,7 +242,7 @@ class _SolvedParameters(Solved):
         se = self.xp.sqrt(
             self.xp.diagonal(self.covariance(statistic, False, False), axis1=1, axis2=2)
         )
-        return Delta(self.theta + 0 * se, se, se + np.nan)
+        return Delta(self.theta + 0 * se, se, se + np.nan, self.theta)
 
     def values(self, statistic: Statistic) -> Any:
         return (

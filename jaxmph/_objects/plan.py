@@ -1,7 +1,8 @@
 """Sampling plans."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any, ClassVar, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,8 +30,6 @@ class Plan:
     fixed
         ``True`` (multinomial), ``False`` (Poisson), or the labels whose totals were fixed.
     """
-
-    _immutable: ClassVar[bool] = True
 
     def __init__(self, strata: ArrayLike | None = None, *, fixed: bool | Iterable = True) -> None:
         self._axes: tuple[Axis, ...] = ()
@@ -150,6 +149,11 @@ class Plan:
     def _key(self) -> tuple:
         codes = None if self._codes is None else (self._codes.shape, self._codes.tobytes())
         return codes, tuple(self._names), self._axes, self._fixed, self._by_rows
+
+    @cached_property
+    def _fingerprint(self) -> tuple:
+        """Also tells apart the labels that Python holds equal, such as 0 and False."""
+        return self._key(), repr(self._names)
 
     def __eq__(self, other: object) -> bool:
         return self is other or (isinstance(other, Plan) and self._key() == other._key())

@@ -13,7 +13,8 @@ from .._functions.program import Program
 from .._functions.snapshot import Memo
 from .._functions.survey import Form, geometry, geometry_of, owners, survey
 from .._solver.compiled import is_traced, on_device
-from .._solver.problem import GroupedLink, Problem
+from .._solver.kinks import Smoothness
+from .._solver.problem import GroupedLink, Problem, Written
 from .checks import RESCALED, Check, capture_checked, homogeneity_checks
 from .design import Design, complement, decompose
 from .formulas import design_matrix
@@ -22,7 +23,7 @@ from .labels import Labels
 from .layout import Layout, Space, Subset
 from .plan import Plan
 from .pricing import covering_cells
-from .setup import Scale, Setup, Statistic, require_jacobian_room
+from .setup import Scale, Setup, Statistic, require_jacobian_room, require_piece_room
 
 ROLES = ("h", "link", "inequality")
 LISTED_CELLS = 4096  # with margins=, a larger table is never formed
@@ -77,9 +78,22 @@ class _Posing:
         self.functions = OfCells(layout.placement(), tuple(self.programs.values()))
         self.reverse = all(program.reversible for program in self.programs.values())
         self.smooth = all(program.in_one_piece for program in self.programs.values())
+        self.smoothness = self.functions.smoothness
+        require_piece_room(self.smoothness, self.sizes[0] + self.sizes[2], layout.size)
         self.probed = bool(self.programs) and not is_traced((self.programs, given.X))
         if self.probed and listed and isinstance(counts, np.ndarray) and len(counts):
             self._probe_near(counts)
+        if given.scale is None and not layout.fixed.all() and self._link_sees_totals():
+            # Its coefficients vary with the Poisson totals, so tests of them must leave those free.
+            self.probes = self.probes._replace(held=layout.fixed[layout.stratum])
+
+    def _link_sees_totals(self) -> bool:
+        if (program := self.programs.get("link")) is None:
+            return False
+        if not self.probed:
+            return program.size in (self.layout.space.possible_cells, self.layout.labels.cells)
+        order_zero = Scaling.of(self._values, self.probes).of_order_zero()
+        return not self._by_role(order_zero)[1].all()
 
     def setup(self) -> Setup:
         given, layout, slacks = self.given, self.layout, self.sizes[2]
@@ -104,6 +118,11 @@ class _Posing:
             logarithmic=form.logarithmic,
             reverse=self.reverse,
             link=grouped[0] if grouped else None,
+            written=None
+            if form.real is None
+            else Written(replace(constraints, real=None), form.noise),
+            sees_totals=given.scale == "m",
+            smoothness=self.smoothness if rows else Smoothness(),
         )
         shortcut = self._as_loglinear_link(problem, form) if form.geometry == "loglinear" else None
         problem, shortcut = on_device((problem, shortcut))
@@ -119,7 +138,13 @@ class _Posing:
             beta,
             design,
             shortcut,
+            layers=self._layers(),
         )
+
+    def _layers(self) -> tuple[int, ...] | None:
+        """The axes that tell apart the 2 x 2 tables of a ready-made model for several of them."""
+        layers, labels = getattr(self.given.link, "layers", None), self.layout.labels
+        return None if layers is None else labels.positions(layers or range(len(labels.shape) - 2))
 
     def _as_loglinear_link(self, problem: Problem, form: Form) -> Problem | None:
         """Many constraints that are linear in log m, as the few directions that they leave free."""
@@ -144,6 +169,7 @@ class _Posing:
             problem,
             constraints=Logs(np.log(x) - shift),
             link=GroupedLink(span, cells),
+            written=problem.written or Written(problem.constraints),
             rows=form.df,
             rank=None,
         )
@@ -177,7 +203,11 @@ class _Posing:
         coefficients = Coefficients(placed, design.inverse)
         link, beta = (
             Statistic(
-                function, (size,), program.reversible, geometry_of(function, [program], self.probes)
+                function,
+                (size,),
+                program.reversible,
+                geometry_of(function, [program], self.probes),
+                program.smoothness,
             )
             for function, size in zip((placed, coefficients), X.shape, strict=True)
         )
@@ -192,7 +222,10 @@ class _Posing:
             replace(self.functions, place=self.layout.placement(1e-120)), self.probes.points
         )
         finite = ~(abs(nearer - nearly) > 1e-6 * abs(nearly) + 1e-30).any(0)
-        flags: dict = dict(zip(ROLES, self._by_role(finite), strict=True))
+        flags: dict = dict(zip(ROLES, self._by_role(finite), strict=True))  # views of finite
+        if self.sizes[1] == self.given.structural_zeros.size:  # such as log(m / 0 exposure)
+            never_finite = ~np.isfinite(self._by_role(nearly)[1]).any(0)
+            flags["link"] &= ~(never_finite & self.given.structural_zeros.ravel())
         for role in self.programs.keys() - {"link"}:
             Check(role, flags[role], "is infinite because of a structural zero").require(
                 self.programs[role], "leave it out"
@@ -231,7 +264,7 @@ class _Posing:
             require_jacobian_room(
                 self.sizes[1] - design.span.shape[1], max(self.layout.size, self.sizes[1])
             )
-        basis = None if design is None else complement(design)
+        basis = None if design is None else complement(design.span)
         constraints = Constraints(self.functions, basis, self.sizes[0])
         equalities = self.sizes[0] + (0 if basis is None else len(basis))
         rows = equalities + self.sizes[2]
@@ -255,6 +288,8 @@ class _Posing:
         layout, probes, (components, rank) = self.layout, self.probes, design.span.shape
         df = components - rank
         if len(self.programs) > 1 or df <= max(rank, 6) or not layout.complete:
+            return None
+        if self.smoothness.margins:  # a piece's inequalities need the general route
             return None
         shape, logarithmic = geometry(
             lambda x: design.residuals(self._values(x)), probes, self.smooth

@@ -9,6 +9,7 @@ import numpy as np
 from .layout import Space
 
 Term = tuple[tuple[int, ...], np.ndarray]  # some axes, and an array (variants, *their levels)
+Margins = Sequence[tuple[int, ...]]
 MOST_JOINT_CELLS = 2**22
 
 
@@ -47,14 +48,15 @@ def best_cells(
     count: int,
     starts: np.ndarray,
     rng: np.random.Generator,
-) -> tuple[np.ndarray, bool]:
-    """Up to ``count`` good cells, the best first, and whether it is surely the best of all."""
-    if len(terms) == 1 and len(terms[0][0]) == len(shape):
+) -> np.ndarray:
+    """Up to ``count`` good cells. The first is the best of all if the search ``is_exact``."""
+    margins = [axes for axes, _ in terms]
+    if _is_whole_table(shape, margins):
         axes, values = terms[0]
         values = values[0].transpose(np.argsort(axes)).ravel()
         top = np.argpartition(-values, min(count, values.size) - 1)[:count]
-        cells, exact = np.stack(np.unravel_index(top, shape), 1), True
-    elif (order := _elimination_order(shape, terms)) is not None:
+        cells = np.stack(np.unravel_index(top, shape), 1)
+    elif (order := _elimination_order(shape, margins)) is not None:
         # The best cells of slightly disturbed sums are the near misses of the true one.
         variants = max(1, min(count, MOST_JOINT_CELLS // order[1]))
         heat = np.append(0.0, np.geomspace(1e-3, 0.3, variants - 1))
@@ -66,21 +68,24 @@ def best_cells(
             )
             for axes, values in terms
         ]
-        cells, exact = _eliminate(shape, noisy, order[0]), True
+        cells = _eliminate(shape, noisy, order[0])
     else:
-        cells, exact = (
-            _climb(shape, terms, starts[rng.permutation(len(starts))[: 4 * count]]),
-            False,
-        )
+        cells = _climb(shape, terms, starts[rng.permutation(len(starts))[: 4 * count]])
     cells = distinct(cells)
-    return cells[np.argsort(-total(terms, cells), kind="stable")][:count], exact
+    return cells[np.argsort(-total(terms, cells), kind="stable")][:count]
 
 
-def _elimination_order(
-    shape: tuple[int, ...], terms: Sequence[Term]
-) -> tuple[list[int], int] | None:
+def is_exact(shape: tuple[int, ...], margins: Margins) -> bool:
+    return _is_whole_table(shape, margins) or _elimination_order(shape, margins) is not None
+
+
+def _is_whole_table(shape: tuple[int, ...], margins: Margins) -> bool:
+    return len(margins) == 1 and len(margins[0]) == len(shape)
+
+
+def _elimination_order(shape: tuple[int, ...], margins: Margins) -> tuple[list[int], int] | None:
     """A greedy order in which to maximise out the axes, and its largest array, if that is small."""
-    groups, left, order, largest = [set(axes) for axes, _ in terms], set(range(len(shape))), [], 1
+    groups, left, order, largest = [set(axes) for axes in margins], set(range(len(shape))), [], 1
     while left:
         joined = {axis: set().union({axis}, *(g for g in groups if axis in g)) for axis in left}
         size, axis = min((math.prod(shape[a] for a in axes), axis) for axis, axes in joined.items())

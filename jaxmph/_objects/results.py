@@ -17,6 +17,10 @@ class Result:
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
 
+    def __setstate__(self, state: dict) -> None:
+        vars(self).update(state)
+        self.__post_init__()
+
     def to_frame(self) -> Any:
         """A tidy pandas data frame."""
         from .._edges.frames import result_frame
@@ -49,6 +53,7 @@ class Interval(Result):
     """A confidence interval for each component of a statistic, and for each table of a batch.
 
     Where ``connected`` is false, the accepted values have gaps and the interval is their hull.
+    Where ``certified`` is false, the search for cells that need mass was heuristic.
     """
 
     estimate: Any
@@ -57,6 +62,7 @@ class Interval(Result):
     level: float
     method: str
     connected: Any
+    certified: bool
     status: Any = dataclasses.field(repr=False)
     _names: list[str] | None = dataclasses.field(repr=False)  # of the components
     _batch: bool = dataclasses.field(repr=False)
@@ -83,6 +89,7 @@ class Test(Result):
     p_value: Any
     alternative: str
     method: str
+    certified: bool
     status: Any = dataclasses.field(repr=False)
     _names: list[str] | None = dataclasses.field(repr=False)  # of the components
     _batch: bool = dataclasses.field(repr=False)

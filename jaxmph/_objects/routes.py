@@ -10,6 +10,7 @@ from .._solver.compiled import array_module, is_traced
 from . import working_set
 from .counts import as_array, read_counts
 from .labels import Labels
+from .layers import warn_if_inconsistent
 from .setup import Setup
 from .solving import variables
 from .table import Table
@@ -33,13 +34,20 @@ def analyse(
             sum(len(table._counts) for table in counts) if listed else np.count_nonzero(counts)
         ) / len(counts)
 
+    def checked(*given: Any) -> T:
+        *own, y, _ = given
+        if len(y) and not is_traced(y):
+            for setup in own:
+                warn_if_inconsistent(setup, y)
+        return job(*given)
+
     pays = [working_set.pays(setup, observed) for setup in setups]
     if all(pays) or not all(setup.layout.complete for setup in setups):
         tables = (
             counts if listed else [Table._from_array(np.asarray(each), labels) for each in counts]
         )
-        return [working_set.on_working_set(setups, table, job) for table in tables]
-    return [job(*setups, variables(setups[0].layout, as_array(counts), batch), batch)]
+        return [working_set.on_working_set(setups, table, checked) for table in tables]
+    return [checked(*setups, variables(setups[0].layout, as_array(counts), batch), batch)]
 
 
 def read_start(setup: Setup, start: Any, y: Any) -> Any:

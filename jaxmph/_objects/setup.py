@@ -14,9 +14,10 @@ from .._functions.probes import Probes
 from .._functions.snapshot import Memo
 from .._functions.survey import geometry_of
 from .._solver.compiled import is_traced
+from .._solver.kinks import Smoothness
 from .._solver.problem import Function, Geometry, Problem
 from .checks import capture_checked, require_order_zero
-from .design import Design
+from .design import Design, complement
 from .functions import AtStructuralZeros, Cells, Component, Constraints, OfCells
 from .layout import Layout, Subset
 from .placement import replace_placements
@@ -24,6 +25,7 @@ from .placement import replace_placements
 Scale = Literal["p", "m"] | None
 MOST_CONSTRAINTS = 5000
 MOST_DERIVATIVES = 2**27
+MOST_MARGINS = 4096
 
 
 class Statistic(NamedTuple):
@@ -33,10 +35,14 @@ class Statistic(NamedTuple):
     shape: tuple[int, ...]
     reverse: bool  # may its derivatives use reverse mode?
     form: Callable[[], tuple[Geometry, bool]] = lambda: ("curved", False)
+    smoothness: Smoothness = Smoothness()
 
 
-def _unwatched(*_: Any) -> bool:
-    return True
+Asked = Callable | str | Statistic  # a user's function, a name, or a function already captured
+
+
+def _unwatched(*_: Any) -> None:
+    pass
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +58,9 @@ class Setup:
     beta: Statistic | None = None
     design: Design | None = None
     shortcut: Problem | None = None  # has the same solutions, and finds them sooner
-    # Is told of every solution, and answers whether it is certain to hold for the whole table.
-    watch: Callable[..., bool] = _unwatched
+    layers: tuple[int, ...] | None = None  # the axes that tell its 2 x 2 tables apart, if known
+    watch: Callable[..., None] = _unwatched  # is told of every solution
+    exact_search: bool = True  # is a solution on these cells sure to hold for the whole table?
     whole: "Setup | None" = None  # the setup that this one restricts to a working set
     _statistics: Memo[Statistic] = field(default_factory=lambda: Memo(16))
 
@@ -116,18 +123,25 @@ class Setup:
         random = self.probes.held & ~self.layout.fixed[self.layout.stratum]
         return np.pad(random & (on_counts or self.scale != "p"), (0, self.problem.slacks))
 
-    def statistic(self, function: Callable | str) -> Statistic:
+    def statistic(self, function: Asked) -> Statistic:
         """Capture and check a user's function of the table, or look up "beta" or "link"."""
         if isinstance(function, str):
             return self._named(function, {})
+        if self.whole is not None:
+            statistic = self.whole.statistic(function)
+            placed = replace_placements(statistic.function, self.layout.placement)
+            return statistic._replace(function=placed)
+        if isinstance(function, Statistic):
+            return function
         if not callable(function):
             raise InputError(f"the statistic must be a function of the table, not {function!r}")
-        if self.whole is None:
-            return self._statistics.get(function, lambda: self._capture(function))
-        statistic = self.whole.statistic(function)
-        return statistic._replace(
-            function=replace_placements(statistic.function, self.layout.placement)
-        )
+        return self._statistics.get(function, lambda: self._capture(function))
+
+    def pinned(self, function: Asked | None) -> Asked | None:
+        """The statistic as it is now, for use however its variables change later."""
+        if function is None or isinstance(function, str):
+            return function
+        return (self.whole or self).statistic(function)
 
     def quantity(self, name: str) -> Statistic:
         """A quantity that has a covariance matrix, by its name."""
@@ -146,7 +160,7 @@ class Setup:
             "link" if name == "link_residuals" else name, ("fitted", "residuals", "p")
         )
 
-    def names_of(self, statistic: Callable | str | None) -> list[str] | None:
+    def names_of(self, statistic: Asked | None) -> list[str] | None:
         """The names of a statistic's components, if it has any."""
         if self.design is None or not isinstance(statistic, str):
             return None
@@ -159,8 +173,15 @@ class Setup:
         if self.problem.rows:
             geometry = geometry if geometry == self.problem.geometry else "curved"
             logarithmic = self.problem.logarithmic
+        problem = self.problem
+        if problem.link is not None and statistic.smoothness.margins:
+            problem = _ungrouped(problem)
+        own = self.constraints.functions.smoothness  # even a saturated link is evaluated
+        smoothness = own.joined(statistic.smoothness)
+        require_piece_room(smoothness, problem.rows, self.layout.size)
         return replace(
-            self.problem,
+            problem,
+            smoothness=smoothness,
             statistic=Component(statistic.function, np.int64(component)),
             geometry=geometry,
             logarithmic=logarithmic,
@@ -185,9 +206,27 @@ class Setup:
             placed = AtStructuralZeros(placed, OfCells(layout.placement(0.0), (program,)))
         if self.scale is None and not is_traced(program):
             require_order_zero(placed, program, self.probes)
-        return Statistic(
-            placed, program.shape, program.reversible, geometry_of(placed, [program], self.probes)
+        form = geometry_of(placed, [program], self.probes)
+        return Statistic(placed, program.shape, program.reversible, form, program.smoothness)
+
+
+def _ungrouped(problem: Problem) -> Problem:
+    """A grouped link as general constraints, which the inequalities of a piece can join."""
+    assert problem.link is not None
+    require_jacobian_room(problem.rows, max(problem.cells, len(problem.link.span)))
+    basis = complement(np.asarray(problem.link.span))
+    return replace(problem, link=None, constraints=replace(problem.constraints, complement=basis))  # type: ignore
+
+
+def require_piece_room(smoothness: Smoothness, constraints: int, cells: int) -> None:
+    if smoothness.margins > MOST_MARGINS:
+        raise InputError(
+            f"the functions have {smoothness.margins:,} terms in max, min, abs, sort or "
+            f"comparisons, and at most {MOST_MARGINS:,} can be followed; write a bound on a "
+            "maximum as an inequality for each term, or use a Wald or bootstrap interval"
         )
+    if smoothness.margins:
+        require_jacobian_room(constraints + smoothness.margins, cells + smoothness.margins)
 
 
 def require_jacobian_room(constraints: int, cells: int) -> None:

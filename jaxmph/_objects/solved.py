@@ -12,7 +12,7 @@ from .._inference.point import Point
 from .._solver.compiled import array_module, is_traced, maybe_any
 from .._solver.schedule import Solution
 from .._solver.status import Status
-from .kernels import point_of, run_kernel
+from .kernels import BUDGET, point_of, run_kernel
 from .setup import Setup, Statistic
 
 
@@ -25,11 +25,14 @@ class Solved:
         solution: Solution,
         batch: bool,
         theta: Any = None,
-        certified: bool = True,
+        budget: int = BUDGET,
     ) -> None:
         self.setup, self.counts, self.solution, self.batch = setup, counts, solution, batch
-        self.theta, self.certified = theta, certified
+        self.theta, self.budget = theta, budget
         self._cache: dict[Any, Any] = {}
+
+    def __getstate__(self) -> dict:
+        return vars(self) | {"_cache": {}}
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -41,6 +44,11 @@ class Solved:
     @property
     def converged(self) -> Any:
         return self.solution.status == Status.CONVERGED
+
+    @property
+    def certified(self) -> bool:
+        """With no constraints the data are the fit, so no search is made."""
+        return self.setup.exact_search or not self.setup.problem.rows
 
     @property
     def point(self) -> Point:
@@ -76,7 +84,7 @@ class Solved:
         counts, solution, theta = jax.tree.map(
             lambda x: x[rows.reshape(-1)], (self.counts, self.solution, self.theta)
         )
-        return type(self)(self.setup, counts, solution, rows.ndim > 0, theta, self.certified)
+        return type(self)(self.setup, counts, solution, rows.ndim > 0, theta, self.budget)
 
     def on_host(self) -> "Solved":
         return self if self.xp is np else jax.tree.map(np.asarray, self)
@@ -148,13 +156,12 @@ class Solved:
 
     def delta(self, statistic: Statistic | None, selected: Any = None) -> delta.Delta:
         if statistic is None:  # the link of a model that has none
-            return delta.Delta(*[np.zeros((len(self), 0))] * 3)
+            return delta.Delta(*[np.zeros((len(self), 0))] * len(delta.Delta._fields))
 
         def compute() -> delta.Delta:
             shared = self.setup.problem, self.setup.poisson(on_counts=False), statistic.function
-            found = self.per_table(
-                delta.delta, *shared, options=(statistic.reverse,), selected=selected
-            )
+            options = statistic.reverse, statistic.smoothness
+            found = self.per_table(delta.delta, *shared, options=options, selected=selected)
             return (
                 delta.Delta(*map(self._identified, found))
                 if statistic is self.setup.beta
@@ -221,17 +228,17 @@ class Solved:
         return (self.counts, self.solution, self.theta, arrays), (
             self.setup,
             self.batch,
-            self.certified,
+            self.budget,
         )
 
     @classmethod
     def tree_unflatten(cls, static: tuple, leaves: tuple) -> "Solved":
-        (setup, batch, certified), (counts, solution, theta, arrays) = static, leaves
+        (setup, batch, budget), (counts, solution, theta, arrays) = static, leaves
         return cls(
             setup if arrays is None else setup.with_arrays(arrays),
             counts,
             solution,
             batch,
             theta,
-            certified,
+            budget,
         )

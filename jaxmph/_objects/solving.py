@@ -1,20 +1,31 @@
 """Hand validated counts to the solver, and report how it went."""
 
+import dataclasses
 from typing import Any
 
+import jax
 import numpy as np
 
 from .._errors import FitError, FitWarning, InputError, warn
+from .._inference.regularity import is_singular
 from .._solver.blocks import batch_sizes, float_copy
-from .._solver.compiled import array_module, is_traced
+from .._solver.compiled import array_module, is_traced, maybe_any
 from .._solver.implicit import solve_differentiably
-from .._solver.schedule import Block
+from .._solver.kinks import Smoothness
+from .._solver.problem import Problem
+from .._solver.schedule import Block, Solution, failing
 from .._solver.status import Status
 from .counts import first_cell
-from .kernels import BUDGET, run_solver
+from .kernels import BUDGET, run_kernel, run_solver
 from .layout import Layout
 from .setup import Setup
 from .solved import Solved
+
+UNCERTIFIED = (
+    "the margins overlap too much for an exact search of the empty cells, so a better fit may exist"
+)
+CREEPING = 12  # iterations
+AT_THE_DATA = 1e-9  # a G²
 
 
 def variables(layout: Layout, counts: Any, batch: bool) -> Any:
@@ -42,9 +53,55 @@ def fit_rows(setup: Setup, y: Any, batch: bool, start: Any = None, budget: int =
     block = Block(y, start)
     if is_traced(block) or setup.traced:
         width = batch_sizes(problem).width if batch else 1
-        return Solved(setup, y, solve_differentiably(problem, block, budget, width), batch)
-    solution = run_solver(problem, block, batch, budget=budget)
-    return Solved(setup, y, solution, batch, certified=setup.watch(problem, block, solution))
+        solution = solve_differentiably(problem, block, budget, width)
+    else:
+        solution = run_solver(problem, block, batch, budget=budget)
+        setup.watch(problem, block, solution)
+    if setup.df:
+        solution = unless_singular(problem, block, solution, batch)
+    return Solved(setup, y, solution, batch, budget=budget)
+
+
+def unless_singular(problem: Problem, block: Block, solution: Solution, batch: bool) -> Solution:
+    """Fail the tables at whose fit the number of equalities is not the df."""
+    if problem.geometry != "curved":
+        return solution
+    # Newton only creeps towards a point with no slope, so a quick fit is regular unless it began
+    # there. One that gave up on the way is told why.
+    at_the_data = solution.g2 < AT_THE_DATA
+    selected = (solution.iterations >= CREEPING) | at_the_data
+    if problem.smoothness != Smoothness():  # a corner can be reached at once
+        selected = array_module(selected).ones_like(selected)
+    if not maybe_any(selected):
+        return solution
+    data = block.counts, solution, at_the_data
+    if is_traced((problem, data)):
+        problem, data = jax.lax.stop_gradient((problem, data))
+        return failing(solution, _singular(problem, *data, batch), Status.SINGULAR)
+    singular, rows = np.zeros(len(selected), bool), np.flatnonzero(selected)
+    singular[rows] = _singular(problem, *jax.tree.map(lambda x: x[rows], data), batch)
+    return failing(solution, singular, Status.SINGULAR) if singular.any() else solution
+
+
+def _singular(problem: Problem, y: Any, solution: Solution, at_the_data: Any, batch: bool) -> Any:
+    gave_up = (solution.unfinished >= 0) & (solution.status == Status.ITERATION_LIMIT)
+    selected = (solution.status == Status.CONVERGED) | gave_up
+    # Zeros can take a constraint's slope away. If the data are the fit, p is 1 on any df.
+    selected &= ~(at_the_data & (y[:, : problem.cells] == 0).any(1))
+    if not maybe_any(selected):
+        return selected
+    return run_kernel(is_singular, (problem,), (y, solution.m, solution.rate), selected, batch)
+
+
+def generic_fit(fit: Solved) -> Solved:
+    """The fit of a table with no zeros and no ties, and the totals of one that was solved."""
+    layout, y = fit.setup.layout, fit.y[[fit.converged.argmax()]]
+    generic = (y + (y.mean() or 1.0)) * np.random.default_rng(0).uniform(0.5, 1.5, y.shape)
+    totals = layout.totals(y)
+    generic *= np.where(totals > 0, totals / layout.totals(generic), 1.0)
+    return fit_rows(
+        dataclasses.replace(fit.setup, watch=Setup.watch), generic, fit.batch, budget=fit.budget
+    )
 
 
 def report_failures(status: Any, batch: bool, what: str) -> None:
@@ -63,7 +120,9 @@ def report_failures(status: Any, batch: bool, what: str) -> None:
 def require_solved(solved: Solved) -> Solved:
     """Raise if the one table was not solved."""
     status, layout = solved.solution.status, solved.setup.layout
-    if not is_traced(status) and status[0] == Status.EMPTY_STRATUM:
+    if is_traced(status) or int(status[0]) == Status.CONVERGED:
+        return solved
+    if status[0] == Status.EMPTY_STRATUM:
         if not solved.y.any():
             raise InputError("the table is empty: every count is zero")
         needed = np.asarray(solved.setup.problem.needed)[: layout.size]
@@ -74,3 +133,8 @@ def require_solved(solved: Solved) -> Solved:
         )
     report_failures(status, False, "tables")
     return solved
+
+
+def warn_unless_certified(certified: Any) -> None:
+    if not np.all(certified):
+        warn(f"this result is not certified: {UNCERTIFIED}", FitWarning)

@@ -11,7 +11,7 @@ import numpy as np
 from .._inference.sampling import Population
 from .._solver.blocks import batch_sizes, in_threads, worker_count
 from .drawing import draw, read_count
-from .labels import Labels
+from .setup import Setup
 from .solved import Solved
 from .table import Table
 from .working_set import on_working_set
@@ -27,10 +27,11 @@ class Interrupted(KeyboardInterrupt):
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """Everything that a worker needs for any block. It can be pickled, lambdas and all."""
+    """All that a worker needs for any block, with the functions as they were at the start."""
 
-    model: Any
-    labels: Labels
+    setup: Setup
+    fit_rows: Callable[..., Solved]
+    budget: int
     cells: np.ndarray | None  # the working set that tables are drawn on, if there is one
     population: Population
     key: np.ndarray
@@ -41,26 +42,23 @@ class Experiment:
     @property
     def size(self) -> int:
         """Replicates in a block. It depends on nothing but the model and the kind of device."""
-        return (
-            8
-            if self.cells is not None
-            else batch_sizes(self.model._set_up(self.labels).problem).block
-        )
+        return 8 if self.cells is not None else batch_sizes(self.setup.problem).block
 
     def fit(self, y: Any) -> Any:
         """Fit and reduce rows of variables."""
-        model, setup = self.model, self.model._set_up(self.labels)
+
+        def job(setup: Setup, y: Any, batch: bool) -> Any:
+            return self.reduce(self.fit_rows(setup, y, batch, budget=self.budget))
+
         if self.cells is None:
-            parts = [self.reduce(model._fit_rows(setup, y.astype(float), True))]
+            parts = [job(self.setup, y.astype(float), True)]
         else:
+            labels = self.setup.layout.labels
             tables = (
-                Table._from_cells(self.cells[row > 0], row[row > 0] * 1.0, self.labels)
+                Table._from_cells(self.cells[row > 0], row[row > 0] * 1.0, labels)
                 for row in np.asarray(y)
             )
-            parts = [
-                on_working_set([setup], table, lambda *given: self.reduce(model._fit_rows(*given)))
-                for table in tables
-            ]
+            parts = [on_working_set([self.setup], table, job) for table in tables]
         return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
 
     def block(self, number: int, size: int) -> Any:
@@ -76,6 +74,9 @@ class Workers:
     threads: int | None = None
     client: Any = None
     progress: bool | None = None
+
+    def __reduce__(self) -> tuple:
+        return Workers, (self.threads, None, self.progress)  # a connection cannot be copied
 
     def run(self, experiments: Sequence[Experiment]) -> Iterator[tuple[int, Any]]:
         """The position of an experiment and the result of one block, for every block in order."""

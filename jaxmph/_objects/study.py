@@ -12,9 +12,11 @@ from . import intervals
 from .counts import as_array, read_counts
 from .drawing import population_of, read_count, read_key
 from .fit import Fit
+from .layers import warn_if_inconsistent
 from .methods import Method, check_level
 from .posing import Specification, set_up
 from .results import Result, result
+from .setup import Asked
 from .solved import Solved
 from .solving import fit_rows, variables
 from .streaming import Experiment, Interrupted, Workers
@@ -50,7 +52,7 @@ class Study(Result):
 
 
 class Questions(NamedTuple):
-    statistic: Callable | str | None
+    statistic: Asked | None
     methods: Sequence[Method]
     value: Any
     level: float
@@ -182,7 +184,14 @@ def _tabulate(sizes: list, tallies: list[dict]) -> Study:
 
 
 def study(
-    model: Any, p: Any, n: Any, questions: Questions, replicates: int, key: Any, workers: Workers
+    model: Any,
+    p: Any,
+    n: Any,
+    questions: Questions,
+    replicates: int,
+    key: Any,
+    workers: Workers,
+    budget: int,
 ) -> Study:
     check_level(questions.level)
     replicates, key = read_count(replicates, "replicates"), read_key(key)
@@ -213,15 +222,18 @@ def study(
         )
 
     experiments, sizes = [], []
+    pinned = questions._replace(statistic=setup.pinned(questions.statistic))
     for stream, size in enumerate(n if np.iterable(n) else [n]):
         each = _read_sizes(size, len(totals))
         means = probabilities / totals[layout.stratum] * each[layout.stratum]
-        truth = _truth(model, setup, means, questions.statistic)
-        reduce = functools.partial(_measure, questions, truth)
+        warn_if_inconsistent(setup, means)
+        truth = _truth(model, setup, means, questions.statistic, budget)
+        reduce = functools.partial(_measure, pinned, truth)
         experiments.append(
             Experiment(
-                model,
-                labels,
+                setup,
+                model._fit_rows,
+                budget,
                 None,
                 population_of(means[0], layout),
                 key,
@@ -265,12 +277,12 @@ def _read_sizes(size: Any, strata: int) -> np.ndarray:
     return sizes
 
 
-def _truth(model: Any, setup: Any, means: np.ndarray, statistic: Callable | str | None) -> Any:
+def _truth(model: Any, setup: Any, means: np.ndarray, statistic: Asked | None, budget: int) -> Any:
     """The statistic at the true table; for β, that of the model's best fit to it."""
     if statistic is None:
         return None
     if isinstance(statistic, str):
-        fit = model._fit_rows(setup, means, False)
+        fit = model._fit_rows(setup, means, False, budget=budget)
     else:
         space = setup.layout.space
         given = Specification(

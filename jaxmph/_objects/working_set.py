@@ -19,7 +19,8 @@ from .._errors import FitError, InputError
 from .._functions import probes
 from .._inference.point import Neighbourhood, Point
 from .._solver.lanes import per_table
-from .._solver.problem import Problem
+from .._solver.pieces import at_points
+from .._solver.problem import Problem, Written
 from .._solver.schedule import Block, Solution
 from .._solver.status import Status
 from . import pricing
@@ -107,31 +108,34 @@ class _Market:
         restricted = setup.on_cells(self.layout)
         problem, true = restricted.problem, restricted.constraints
 
-        def watch(problem: Problem, block: Block, solution: Solution) -> bool:
+        def watch(problem: Problem, block: Block, solution: Solution) -> None:
             if problem.statistic is None and solution.status[0] in (
                 Status.INFEASIBLE,
                 Status.ITERATION_LIMIT,
             ):
                 self._seek_feasibility(problem, true, block)
-            solved = np.flatnonzero(solution.status == Status.CONVERGED)
-            points = point_of(block.counts, solution)
-            return all(
-                [
-                    self._price(problem, true, jax.tree.map(lambda x, i=i: x[[i]], points))
-                    for i in solved
-                ]
-            )
+            solved = solution.status == Status.CONVERGED
+            if problem.smoothness.in_pieces and problem.end is None and solved.any():
+                # On a kink, only a piece has the multipliers.
+                problem, block = at_points(problem, block, solution.m)
+                block = jax.tree.map(np.asarray, block)
+                solution = run_solver(problem, block, False, solved)
+            points = point_of(block.counts, solution)._replace(piece=block.piece)
+            for row in np.flatnonzero(solution.status == Status.CONVERGED):
+                self._price(problem, true, jax.tree.map(lambda x, i=row: x[i : i + 1], points))
 
         if problem.geometry == "linear" and problem.rows:  # so the table is built just once
             x = restricted.probes.points[0]
             values, jacobian = probes.linearised(true, x, problem.reverse)
-            problem = dataclasses.replace(
-                problem, constraints=Affine(jacobian, values - jacobian @ x)
-            )
-        return dataclasses.replace(restricted, problem=problem, watch=watch)
+            affine = Affine(jacobian, values - jacobian @ x)
+            written = problem.written or Written(true)
+            problem = dataclasses.replace(problem, constraints=affine, written=written)
+        space = self.layout.space
+        exact = pricing.is_exact(space.labels.shape, space.pieces)
+        return dataclasses.replace(restricted, problem=problem, watch=watch, exact_search=exact)
 
-    def _price(self, problem: Problem, constraints: Any, point: Point) -> bool:
-        """Note the best outside cells for one solution; tell if the search was exact."""
+    def _price(self, problem: Problem, constraints: Any, point: Point) -> None:
+        """Note the best outside cells for one solution."""
         layout, space = self.layout, self.layout.space
         problem = dataclasses.replace(problem, end=None)
         shared = problem, constraints
@@ -146,7 +150,7 @@ class _Market:
             terms = [(terms[0][0], np.where(space.impossible, -np.inf, terms[0][1]))]
         listed = len(terms) == 1 and len(terms[0][0]) == len(space.labels.shape)
         count = self.step + listed * len(self.members)
-        cells, exact = pricing.best_cells(space.labels.shape, terms, count, self.members, self.rng)
+        cells = pricing.best_cells(space.labels.shape, terms, count, self.members, self.rng)
         cells = pricing.distinct(np.concatenate([self.members, cells]))[len(self.members) :][
             : self.step
         ]
@@ -158,7 +162,6 @@ class _Market:
             self.ties.append(cells[gain > -TOLERANCE])
         self.used |= point.rate[0, : layout.size] == 0
         self.used[layout.is_cell] |= pricing.total(terms, self.members) > -0.02
-        return exact
 
     def _seek_feasibility(self, problem: Problem, constraints: Any, block: Block) -> None:
         """Move the constraints from the data towards the model, and price where they still hold."""
@@ -170,7 +173,7 @@ class _Market:
         for _ in range(8):
             share = (solved + unsolved) / 2
             nearer = dataclasses.replace(
-                problem, constraints=Shifted(problem.constraints, share * gap)
+                problem, constraints=Shifted(problem.constraints, share * gap), written=None
             )
             solution = run_solver(nearer, block, False, budget=100, restart=False)
             if solution.status[0] == Status.CONVERGED:
@@ -190,17 +193,17 @@ def _gains(problem: Problem, constraints: Constraints, point: Point) -> tuple:
     tables, scale = near.tables, problem.scale(near.tables) + 0 * point.m
     multipliers = near.frame.multipliers(near.gradient)
 
-    def gains(x: Array, multipliers: Array) -> tuple[Array, ...]:
+    def gains(x: Array, multipliers: Array, *piece: Array) -> tuple[Array, ...]:
+        true = dataclasses.replace(problem, constraints=constraints)
+
         def lagrangian(pieces: Any) -> Array:
-            return multipliers @ jnp.concatenate(
-                [f(pieces) for f in (constraints, problem.statistic) if f is not None]
-            )
+            return multipliers @ jnp.concatenate(true.rows_at(pieces, *piece))
 
         return (jax.grad if problem.reverse else jax.jacfwd)(lagrangian)(
             constraints.functions.place.parts(x[: problem.cells])
         )
 
     vacuous = jnp.where(point.rate > 0, near.frame.leverage(), 0.0)[: problem.cells].sum(0)
-    force = scale * per_table(problem.force)(point.m * scale, multipliers)
+    force = scale * per_table(problem.force)(point.m * scale, multipliers, *point.piece)
     threshold = 1 + problem.where_held(problem.strata.total(point.m * force) / tables.totals, 0.0)
-    return per_table(gains)(point.m * scale, multipliers), (scale, threshold), vacuous
+    return per_table(gains)(point.m * scale, multipliers, *point.piece), (scale, threshold), vacuous

@@ -4,6 +4,9 @@ Empty cells get a pseudo-count μ, which is lowered until it no longer matters. 
 limit as μ → 0: it owes nothing to the pseudo-counts, and its zeros are exact. Near that limit
 each cell is a power of μ, its rate: 0 if it keeps mass, 1 if it vanishes, 1/2 if it only just
 vanishes, and more if it is a product of cells that vanish.
+
+Inequalities are loosened in proportion to μ too. So each has an interior to iterate in, even if it
+holds with equality on the whole model.
 """
 
 from typing import NamedTuple
@@ -17,6 +20,7 @@ from .status import Status
 
 FINAL_BARRIER = 1e-10  # in units
 VANISHING = 0.25  # a cell of higher rate is zero in the limit
+LEEWAY = 0.1  # of the change that μ counts make in an inequality; so it is only a little looser
 
 
 class State(NamedTuple):
@@ -28,9 +32,11 @@ class State(NamedTuple):
     distance: Array  # squared, from the start to the model
     bend: Array  # the share of that distance which the first step left
     nearest: Array  # the least misfit so far
+    least_slope: Array  # the length of the shortest gradient of a constraint
     g2: Array
     iterations: Array
     status: Array
+    leeway: Array  # (slacks, B) by how much one count loosens each inequality
 
 
 def smallest_count(tables: Tables) -> Array:
@@ -79,8 +85,7 @@ def take_limit(problem: Problem, tables: Tables, state: State) -> State:
 
 def fitted_counts(problem: Problem, y: Array, m: Array, rate: Array) -> Array:
     """The limit itself, with exact zeros."""
-    empty = problem.where_held(problem.strata.total(y) == 0, False)
-    return problem.mass(jnp.where((rate > VANISHING) | empty, 0.0, m))
+    return problem.mass(jnp.where((rate > VANISHING) | problem.made_up(y), 0.0, m))
 
 
 def deviance(y: Array, m: Array) -> Array:

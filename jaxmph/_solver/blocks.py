@@ -1,7 +1,9 @@
 """Split a batch into blocks of one size, so its length never recompiles, and share them out."""
 
 import collections
+import contextvars
 import functools
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,13 +25,15 @@ class Sizes(NamedTuple):
 
 
 ONE_TABLE = Sizes(1, 1)
+BLOCKS_AHEAD = 4  # for each thread, so that none waits while results are taken in order
 
 
 def batch_sizes(problem: Problem) -> Sizes:
     """A CPU wants chunks that stay in its cache, and a GPU the largest that its memory holds."""
-    variables = problem.cells + problem.slacks
+    margins = problem.smoothness.margins - problem.margins  # that a piece will add
+    variables = problem.cells + problem.slacks + margins
     square = variables if problem.geometry == "curved" and variables <= DENSE else 0
-    rows = problem.rows if problem.link is None else problem.link.span.shape[1]
+    rows = problem.rows + margins if problem.link is None else problem.link.span.shape[1]
     numbers = variables * (rows + square + 8)  # that one table's iteration holds
     if memory := accelerator_memory():
         width = _power_of_two(min(memory / (8 * 40 * numbers), 2**18))
@@ -55,40 +59,67 @@ def _power_of_two(most: float) -> int:
     return 1 << max(int(most).bit_length() - 1, 0)
 
 
+_allowed = contextvars.ContextVar[int | None]("threads", default=None)
+
+
 def worker_count() -> int:
     """One thread for each core that we may use, or for each accelerator."""
-    if accelerator_memory():
-        return jax.local_device_count()
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return _allowed.get() or (jax.local_device_count() if accelerator_memory() else _cores())
+
+
+@functools.cache
+def _container_cores() -> float:
+    import proclimits
+
+    return proclimits.get_cpu_limit() or math.inf
+
+
+def _cores() -> int:
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return math.ceil(min(own, _container_cores()))
+
+
+def with_threads(count: int, job: Callable[..., T], *arguments: Any) -> T:
+    """``job(*arguments)``, in which any batch has this many threads."""
+    token = _allowed.set(count)
+    try:
+        return job(*arguments)
+    finally:
+        _allowed.reset(token)
 
 
 def in_threads(job: Callable[[int], T], numbers: Sequence[int], workers: int) -> Iterator[T]:
-    """``job`` of each number, in order. Compiled code runs without Python's lock."""
+    """``job`` of each number, in order. Compiled code runs without Python's lock.
+
+    Batches within the jobs share the ``workers``, and add no threads of their own.
+    """
+    share = max(workers // max(len(numbers), 1), 1)
     if workers == 1 or len(numbers) < 2:
-        yield from map(job, numbers)
+        yield from (with_threads(share, job, number) for number in numbers)
         return
     devices = jax.local_devices()
 
     def on_device(position: int) -> T:
         if len(devices) == 1:
-            return job(numbers[position])
+            return with_threads(share, job, numbers[position])
         with jax.default_device(devices[position % len(devices)]):
-            return job(numbers[position])
+            return with_threads(share, job, numbers[position])
 
     pool = ThreadPoolExecutor(workers)
     try:
-        yield from in_order((pool.submit(on_device, i) for i in range(len(numbers))), 4 * workers)
+        futures = (pool.submit(on_device, i) for i in range(len(numbers)))
+        yield from in_order(futures, lambda: BLOCKS_AHEAD * workers)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def in_order(futures: Iterable[Any], ahead: int) -> Iterator[Any]:
-    """The results of futures that are started as they are taken, no more than ``ahead`` early."""
+def in_order(futures: Iterable[Any], ahead: Callable[[], int]) -> Iterator[Any]:
+    """The results of futures that are started as they are taken, no more than ``ahead()`` early."""
     waiting: collections.deque = collections.deque()
     try:
         for future in futures:
             waiting.append(future)
-            if len(waiting) >= ahead:
+            while len(waiting) >= ahead():
                 yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()

@@ -87,7 +87,7 @@ def _make_room() -> None:
 
 def maybe_any(flags: jax.Array) -> bool:
     """False only if no flag is set, which cannot be known under a transformation."""
-    return is_traced(flags) or bool(np.asarray(flags).any())
+    return isinstance(flags, jax.core.Tracer) or bool(np.count_nonzero(np.asarray(flags)))
 
 
 def array_module(tree: Any) -> Any:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .barrier import LEEWAY, State
 from .frame import Frame, frame_at
 from .linalg import dot, settled, solve_projected
 from .problem import Function, Problem, Tables
@@ -18,12 +19,15 @@ from .problem import Function, Problem, Tables
 # this much curvature, lest rounding steer them.
 DAMPING = 0.02
 
+LEAST_LOOSENING = 1e-14  # of the total count: an inequality is always looser than its rounding
+
 
 class Direction(NamedTuple):
     frame: Frame
     gradient: Array  # of the log-likelihood, in the frame
     violation: Array  # of the constraints, along the normals
     misfit: Array  # the distance to the farthest equation
+    strict_misfit: Array  # the same if no inequality is loosened
     step: Array  # in the frame
     pull: Array  # the multipliers that the step predicts, along the normals
     rate: Array  # d log m / d log μ along the barrier's path
@@ -57,6 +61,7 @@ def local_model(
     pseudo: Array,
     second_order: bool,
     ridge: float = 1e-3,
+    leeway: Array | None = None,
 ) -> LocalModel:
     targets, mass = tables.counts + pseudo, problem.mass(m)
     curved = second_order and problem.geometry == "curved"
@@ -72,6 +77,10 @@ def local_model(
     # Empty cells can trade mass along a curved ridge, which Newton would never stop following.
     # So the barrier lets go of a cell that is well inside, and a little curvature steadies it.
     steadying = jnp.where(pseudo > 0, ridge * mass**2 / tables.size, 0.0)
+    if problem.slacks and leeway is not None:  # it lets go of such an inequality too
+        in_counts = LEEWAY * m[problem.cells :] / leeway
+        loosely = jnp.minimum(ridge * in_counts**2 / tables.size, pseudo[problem.cells :])
+        steadying = steadying.at[problem.cells :].set(loosely)
     gradient = (targets - jnp.minimum(steadying, pseudo) - mass) / frame.root
     push = jnp.where(steadying < 0.3 * pseudo, pseudo, 0.0) / frame.root
     curvature = problem.curvature(m, tables, frame.multipliers(gradient))
@@ -86,19 +95,33 @@ def local_model(
 
 
 def search_direction(
-    problem: Problem, tables: Tables, m: Array, pseudo: Array, second_order: bool
+    problem: Problem, tables: Tables, state: State, second_order: bool
 ) -> Direction:
-    model = frame, gradient, push, hessian = local_model(problem, tables, m, pseudo, second_order)
-    violation, misfits = frame.whiten(frame.values), frame.misfits
+    m, pseudo = state.m, tables.pseudo_counts(state.barrier)
+    model = frame, gradient, push, hessian = local_model(
+        problem, tables, m, pseudo, second_order, leeway=state.leeway
+    )
+    values = frame.values
+    if problem.slacks:
+        others = problem.rows - problem.slacks, len(values) - problem.rows
+        per_count = jnp.pad(state.leeway, (others, (0, 0)))
+        values += (state.barrier + LEAST_LOOSENING * tables.size) * per_count
+        loosening = frame.whiten(state.barrier * per_count)
+    else:
+        loosening = jnp.zeros_like(frame.whiten(values))
+    violation, equations = frame.whiten(values), slice(None if problem.end is None else -1)
+    misfit, strict_misfit = (
+        frame.misfits(each)[equations].max(0, initial=0.0) for each in (values, frame.values)
+    )
     if problem.end is not None:
-        violation, misfits = violation.at[-1].set(0.0), misfits[:-1]
+        violation, loosening = violation.at[-1].set(0.0), loosening.at[-1].set(0.0)
     shift = -violation
     if hessian is not None:  # the linearised constraints mislead far from this table
         shift /= jnp.maximum(1.0, (-frame.lift(shift) / frame.root).max(0) / 2)
 
     requests = [(gradient, shift)]
     if second_order:
-        requests.append((push, jnp.zeros_like(shift)))
+        requests.append((push, -loosening))
     if problem.end is not None:
         requests.append((jnp.zeros_like(m), jnp.zeros_like(shift).at[-1].set(1.0)))
     gradients, shifts = (settled(jnp.stack(each)) for each in zip(*requests, strict=True))
@@ -113,7 +136,7 @@ def search_direction(
     if problem.end is not None:
         move, drift, gap = _towards_end(problem, tables, m, pseudo, frame, step, path, steps[-1])
         step, path = step + move * steps[-1], path + drift * steps[-1]
-        violation, misfits = violation.at[-1].set(-move), jnp.concatenate([misfits, gap[None]])
+        violation, misfit = violation.at[-1].set(-move), jnp.maximum(misfit, gap)
 
     expected = step if hessian is None else jnp.where(trusted, hessian(step[None])[0], 0.0)
     pull, rate = frame.coordinates(expected - gradient), path / frame.root
@@ -121,8 +144,8 @@ def search_direction(
         # Scoring does not follow the path: it settles only cells that plainly vanish or stay.
         plain = m > 1e7 * pseudo if problem.logarithmic else (pseudo == 0) | (m < 100 * pseudo)
         rate, trusted = 1.0 * (m < 100 * pseudo), plain.all(0)
-    misfit = misfits.max(0, initial=0.0)
-    return Direction(frame, gradient, violation, misfit, step, pull, rate, trusted)
+    strict_misfit = jnp.maximum(strict_misfit, misfit)
+    return Direction(frame, gradient, violation, misfit, strict_misfit, step, pull, rate, trusted)
 
 
 def _towards_end(

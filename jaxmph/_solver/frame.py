@@ -26,11 +26,16 @@ class Frame(NamedTuple):
     stretch: Array  # ∂m/∂u
     share: Array  # stretch over its sum of squares within the stratum; 0 if the total is free
     values: Array  # h(m)
-    misfits: Array  # the distance to each single constraint, redundant ones included
+    lengths: Array  # of the gradients of the last constraints: all but those of a grouped link
     layers: tuple[
         DenseNormals | LinkNormals | SpanNormals, ...
     ] = ()  # each is orthogonal to those before
     couplings: tuple[Array | None, ...] = ()  # each layer's gradients in the earlier coordinates
+
+    def misfits(self, values: Array) -> Array:
+        """The distance to each single constraint, redundant ones included."""
+        residuals = values[len(values) - len(self.lengths) :]
+        return jnp.where(residuals == 0, 0 * self.lengths, abs(residuals) / self.lengths)
 
     def keep_totals(self, u: Array) -> Array:
         """Remove the part of ``u`` that changes an imposed total."""
@@ -105,7 +110,9 @@ def frame_at(
     if problem.family is not None:
         frame = Frame(problem.strata, root, stretch, share, 0 * m, m[:0])
         columns = (
-            per_table(jax.jacfwd(problem.family))(tables.aim).swapaxes(0, 1) * tables.totals / root
+            per_table(jax.jacfwd(problem.family))(tables.aim).swapaxes(0, 1)
+            * problem.strata.total(m)
+            / root
         )
         layer = SpanNormals.of(columns, frame.keep_totals)
         return frame._replace(layers=(layer,), couplings=(None,))
@@ -117,12 +124,7 @@ def frame_at(
     rows = settled(jacobian * stretch)
     own = len(rows) - (problem.statistic is not None)
     first = 0 if problem.link is None else own  # the components of a link contradict nothing
-    residuals, lengths = (
-        values[len(values) - len(rows) + first :],
-        jnp.sqrt(dot(rows, rows))[first:],
-    )
-    misfits = jnp.where(residuals == 0, 0 * lengths, abs(residuals) / lengths)
-    frame = Frame(problem.strata, root, stretch, share, values, misfits)
+    frame = Frame(problem.strata, root, stretch, share, values, jnp.sqrt(dot(rows, rows))[first:])
     if problem.link is None:
         frame = frame.with_rows(rows[:own], problem.rank, careful)
     else:

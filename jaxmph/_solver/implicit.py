@@ -13,8 +13,9 @@ from .blocks import batch_sizes
 from .chunks import tables_first, tables_last
 from .direction import local_model
 from .lanes import per_table
+from .pieces import solve
 from .problem import Problem
-from .schedule import Block, Solution, solve
+from .schedule import Block, Solution
 from .status import Status
 
 

@@ -12,6 +12,8 @@ from .search import SHORTEST, along_arc, line_search
 from .status import RUNNING, Status
 
 TOLERANCE = 1e-8  # on the last relative change of each cell; that change is still applied
+# A slack this far below its loosening is being asked to turn negative: the inequality cannot hold.
+CRUSHED = 1e-7
 
 
 def iterate(
@@ -32,7 +34,7 @@ def _advance(
     problem: Problem, tables: Tables, old: State, second_order: bool, budget: Array
 ) -> State:
     pseudo = tables.pseudo_counts(old.barrier)
-    direction = search_direction(problem, tables, old.m, pseudo, second_order)
+    direction = search_direction(problem, tables, old, second_order)
     move, rate = direction.step / direction.frame.root, direction.rate
     if second_order:
         # Constraints that force an empty cell to zero leave it no interior to be centred in.
@@ -61,12 +63,16 @@ def _advance(
         error=error,
         distance=jnp.where(old.iterations == 0, left, old.distance),
         bend=jnp.where(old.iterations == 1, left / (old.distance + 1e-300), old.bend),
-        nearest=jnp.fmin(old.nearest, direction.misfit) if second_order else old.nearest,
+        nearest=jnp.fmin(old.nearest, direction.strict_misfit) if second_order else old.nearest,
+        least_slope=direction.frame.lengths.min(0, initial=jnp.inf),
         iterations=old.iterations + 1,
     )
 
     if second_order:
         new, stalled, finite = _newton_move(problem, tables, old, new, direction, move, finite)
+        if problem.slacks:
+            crushed = new.m[problem.cells :] < CRUSHED * old.barrier * old.leeway
+            stalled |= crushed.any(0) & ~feasible
         stalled &= ~stationary
     else:  # scoring gets no line search: Newton takes over as soon as it falters
         new = new._replace(m=along_arc(problem, tables, old.m, move, problem.logarithmic))
@@ -76,7 +82,9 @@ def _advance(
     status = jnp.where(new.iterations < budget, RUNNING, Status.ITERATION_LIMIT)
     stalled |= (new.iterations >= 100) & (direction.misfit > 0.01 * jnp.sqrt(tables.size))
     # A run that came close to the model and then stalled says nothing against the model.
-    reached = feasible | (~stationary & (new.nearest < 1e-5 * jnp.sqrt(tables.size)))
+    reached = (feasible & (last | (problem.slacks == 0))) | (
+        ~stationary & (new.nearest < 1e-5 * jnp.sqrt(tables.size))
+    )
     stuck = jnp.where(reached, Status.ITERATION_LIMIT, Status.INFEASIBLE)
     status = jnp.where(stationary | stalled, stuck, status)
     status = jnp.where(stationary & feasible & direction.trusted, Status.CONVERGED, status)

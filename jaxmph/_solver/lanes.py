@@ -74,9 +74,10 @@ def _apply(equation: Any, operands: list[tuple[Any, bool]], width: int) -> list[
         found = bind(*given)
     elif name in _ELEMENTWISE:
         shape = (*equation.outvars[0].aval.shape, width)
+        takes_scalars = name != "select_n"
         found = bind(
             *(
-                x if not flag and not np.ndim(x) else _stretch(x, flag, shape)
+                x if takes_scalars and not (flag or np.ndim(x)) else _stretch(x, flag, shape)
                 for x, flag in operands
             )
         )

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from .barrier import FINAL_BARRIER, State, smallest_count
+from .barrier import FINAL_BARRIER, LEEWAY, State, smallest_count
 from .frame import frame_at
 from .linalg import dot, solve_projected
 from .problem import Problem, Tables
@@ -19,7 +19,7 @@ USUAL_ATTEMPTS = 13
 MOST_ATTEMPTS = 31  # for a table that has several maxima, or none so far
 
 
-def _scatter(size: int, seed: Array | int) -> Array:
+def scatter(size: int, seed: Array | int) -> Array:
     """Fixed noise of about unit variance for each cell; seeds come in opposite pairs."""
     index = jnp.arange(1.0, size + 1)[:, None]
     pair = seed // 2 + 1
@@ -53,15 +53,16 @@ def first_state(
         if problem.geometry == "curved":
             moved = _with_next_cell(problem, tables, best, unit, attempt - NEXT_CELL)
             m = jnp.where(attempt >= NEXT_CELL, moved, m)
-        scattered = (y + 0.5 * unit) * jnp.exp(1.5 * _scatter(len(y), attempt - SCATTERED))
+        scattered = (y + 0.5 * unit) * jnp.exp(1.5 * scatter(len(y), attempt - SCATTERED))
         m = jnp.where(attempt >= SCATTERED, scattered, m)
     # A symmetric start could lead straight to a saddle.
-    m = problem.rescale(m * (1 + 1e-3 * _scatter(len(y), 0)), tables)
-    if problem.slacks:
-        m = _with_slacks(problem, tables, m)
+    m = problem.rescale(m * (1 + 1e-3 * scatter(len(y), 0)), tables)
+    m, leeway = _with_slacks(problem, tables, m) if problem.slacks else (m, m[:0])
     zero, count = jnp.zeros_like(unit), jnp.zeros(unit.shape, jnp.int32)
     far = zero + jnp.inf
-    return State(m, 0 * m, unit, barrier, far, zero, zero, far, zero, count, count + RUNNING)
+    return State(
+        m, 0 * m, unit, barrier, far, zero, zero, far, zero, zero, count, count + RUNNING, leeway
+    )
 
 
 def _with_next_cell(
@@ -76,14 +77,18 @@ def _with_next_cell(
     return jnp.where(empty, unit * jnp.where(index == nearness.argmax(0), 2.0, 0.02), best)
 
 
-def _with_slacks(problem: Problem, tables: Tables, m: Array) -> Array:
-    """Start each slack at its inequality's value, but at least a standard error above zero."""
+def _with_slacks(problem: Problem, tables: Tables, m: Array) -> tuple[Array, Array]:
+    """Start each slack at its inequality's value, but at least a standard error above zero.
+
+    Also gives the leeway: a share of the change that one count makes in each inequality.
+    """
     cells = problem.mass(m)
     values, jacobian = problem.linearise(cells, tables)
     own = slice(problem.rows - problem.slacks, problem.rows)
     spread = jnp.sqrt(dot(jacobian[own], cells * jacobian[own]))
-    slacks = jnp.maximum(values[own], jnp.where(spread > 0, spread, 1.0))
-    return jnp.concatenate([m[: problem.cells], slacks])
+    spread = jnp.where(spread > 0, spread, 1.0)
+    m = jnp.concatenate([m[: problem.cells], jnp.maximum(values[own], spread)])
+    return m, LEEWAY * spread / jnp.sqrt(tables.size)
 
 
 def near_data(tables: Tables, state: State) -> Array:

@@ -14,6 +14,8 @@ from .status import RUNNING, Status
 
 SEARCH_STEPS = 150
 POLISHED = 4  # of the starts
+# A search that is unsettled on ground this level, with an empty cell this far gone, never ends.
+LEVEL, GONE = 1e-3, 1e-30
 
 
 class _Polish(NamedTuple):
@@ -55,17 +57,29 @@ def solve_parametric(
     m, unit = per_table(family)(best.theta) * tables.totals, smallest_count(tables)
     barrier = FINAL_BARRIER * unit
     vanishing = (counts == 0) & (m < 1e-9 * tables.size)
+    # An empty stratum tells nothing, so it takes no part in df or standard errors.
+    empty = problem.made_up(counts)
+    vanishing |= empty
     status = jnp.where(best.error < 1e-10, Status.CONVERGED, Status.ITERATION_LIMIT)
+    escaping = (best.error < LEVEL) & ((counts == 0) & (m < GONE * tables.size)).any(0)
+    status = jnp.where(escaping & (status != Status.CONVERGED), Status.NO_MAXIMUM, status)
     status = jnp.where(best.loss < jnp.inf, status, Status.NOT_FINITE)
     given = input_status(problem, counts)
     status = jnp.where(given == RUNNING, status, given).astype(jnp.int32)
     blank = jnp.where(status == Status.CONVERGED, 0.0, jnp.nan)
-    g2 = (
-        deviance(counts, jnp.where(vanishing | (problem.strata.total(counts) == 0), 0.0, m)) + blank
-    )
-    m = jnp.where(vanishing, jnp.maximum(m, 1e-100), m)
+    g2 = deviance(counts, jnp.where(vanishing, 0.0, m)) + blank
+    m = jnp.where(vanishing, jnp.maximum(jnp.where(empty, GONE * m, m), 1e-100), m)
     solution = Solution(
-        m, 1.0 * vanishing, barrier, g2, rival, best.error, best.iterations, status, status < 0
+        m,
+        1.0 * vanishing,
+        barrier,
+        g2,
+        rival,
+        g2 + jnp.nan,
+        best.error,
+        best.iterations,
+        status,
+        status < 0,
     )
     return solution, best.theta + blank
 

@@ -12,13 +12,15 @@ from jax import Array, lax
 
 from . import optima
 from .barrier import FINAL_BARRIER, State, smallest_count, take_limit
+from .check import last_check
 from .chunks import choose, map_selected, tables_first, tables_last, update_selected
-from .compiled import FEW_CELLS, compiled, is_traced, maybe_any
+from .compiled import FEW_CELLS, array_module, compiled, is_traced, maybe_any
 from .iterate import iterate
 from .problem import Problem
 from .status import RUNNING, SKIPPED, Status
 
 SCORING_BUDGET = 30
+CLEARLY_LOWER = 1e-5  # a fall in G² that no violation within the last check could explain
 
 
 class Block(NamedTuple):
@@ -27,6 +29,7 @@ class Block(NamedTuple):
     counts: Array  # (N, variables)
     start: Array | None = None
     aim: Any = None
+    piece: tuple = ()
 
 
 class Solution(NamedTuple):
@@ -37,18 +40,25 @@ class Solution(NamedTuple):
     barrier: Array
     g2: Array
     rival: Array  # the G² of the best other maximum found, or infinity
+    unfinished: Array  # the least G² of a table of the model at which an attempt gave up
     error: Array
     iterations: Array
     status: Array
     suspect: Array  # might the maximum have been only local?
 
 
-def solve(
-    problem: Problem, block: Block, selected: Array, budget: int, width: int, restart: bool = True
+def is_quick(problem: Problem, selected: Array) -> bool:
+    return len(selected) == 1 and problem.cells < FEW_CELLS
+
+
+def solve_smooth(
+    problem: Problem, block: Block, selected: Array, budget: int, width: int, restart: Array | int
 ) -> Solution:
-    """Fit the selected tables of a block, ``width`` at a time."""
-    how = {"width": width, "quick": len(selected) == 1 and problem.cells < FEW_CELLS}
+    """Fit the selected tables of a block, ``width`` at a time, taking no heed of kinks."""
+    how = {"width": width, "quick": is_quick(problem, selected)}
     solution, unsolved = _score(problem, block, selected, budget, **how)
+    if not (maybe_any(unsolved) or maybe_any(solution.suspect)):
+        return solution
     if problem.rows == 0 and problem.statistic is None:
         return solution
     curved = problem.geometry == "curved"
@@ -61,7 +71,7 @@ def solve(
             solution, pending = _screen(problem, block, solution, pending, number, **how)
         return solution, pending
 
-    phases = 2 if restart else 1
+    phases = 1 + restart
     if is_traced(solution):  # a loop, so that Newton is compiled once
         return lax.fori_loop(0, phases, phase, (solution, unsolved))[0]
     carry = solution, unsolved
@@ -78,7 +88,7 @@ def _score(
     y = block.counts
     status = jnp.where(selected, input_status(problem, y.T), SKIPPED).astype(jnp.int32)
     wanted = status == RUNNING
-    state = _blank(y, status)
+    state = _blank(problem, y, status)
     suspect = jnp.zeros_like(wanted)
     if problem.rows == 0 and problem.statistic is None:
         state = choose(wanted, _saturated(problem, y, state), state)
@@ -87,7 +97,7 @@ def _score(
         state = _attempt(problem, block, state, optima.SCORING, budget, width)
         if problem.geometry == "curved":
             near = optima.near_data(problem.tables(y.T), tables_last(state))
-            suspect = (state.status == Status.CONVERGED) & (~near | _has_own_start(problem, block))
+            suspect = (state.status == Status.CONVERGED) & (~near | _never_cleared(problem, block))
     return _solution(state, suspect), wanted & (state.status != Status.CONVERGED)
 
 
@@ -113,9 +123,11 @@ def _newton(
             [True, ~solved, solved & (zeros > number - optima.NEXT_CELL)],
             True,
         )
-        state = _blank(block.counts, jnp.where(tried, RUNNING, SKIPPED).astype(jnp.int32))
+        status = jnp.where(tried, RUNNING, SKIPPED).astype(jnp.int32)
+        state = _blank(problem, block.counts, status)
         state = _attempt(problem, block, state._replace(m=best.m), number, budget, width)
-        best = choose(tried, _better(best, _solution(state, tried & curved), number, block), best)
+        new = _solution(state, tried & curved)
+        best = choose(tried, better(best, new, number == optima.NEWTON, block), best)
         unsolved = best.status != Status.CONVERGED
         rugged = (best.rival < jnp.inf) & (best.rival > best.g2 * (1 + 1e-7))
         allowed = jnp.where(unsolved | rugged, optima.MOST_ATTEMPTS, optima.USUAL_ATTEMPTS)
@@ -126,6 +138,7 @@ def _newton(
     first = optima.FROM_ANCHOR if block.start is None else optima.FROM_DATA
     start = solution, pending, jnp.where(phase == 0, optima.NEWTON, first)
     solution = lax.while_loop(lambda carry: carry[1].any(), attempt, start)[0]
+    solution = failing(solution, _is_beaten(solution, block), Status.UNVERIFIED)
     return solution, pending & (solution.status != Status.CONVERGED)
 
 
@@ -137,10 +150,10 @@ def _screen(
 
     def concave(data: tuple[Block, Solution]) -> Array:
         block, solution = data
-        tables = problem.tables(block.counts, block.aim)
+        tables = problem.tables(block.counts, block.aim, block.piece)
         return optima.lagrangian_is_concave(problem, tables, solution.m, solution.barrier)
 
-    tested = solution.suspect & ~unsolved & (phase == 0) & (not _has_own_start(problem, block))
+    tested = solution.suspect & ~unsolved & (phase == 0) & (not _never_cleared(problem, block))
     suspect = solution.suspect & ~map_selected(concave, (block, solution), tested, width)
     return solution._replace(suspect=suspect), unsolved | suspect
 
@@ -154,9 +167,10 @@ def input_status(problem: Problem, counts: Array) -> Array:
     return jnp.where(((counts >= 0) & (counts < jnp.inf)).all(0), status, Status.INVALID_COUNTS)
 
 
-def _has_own_start(problem: Problem, block: Block) -> bool:
-    """A fit from a given start is always compared with fits from ours."""
-    return block.start is not None and problem.end is None
+def _never_cleared(problem: Problem, block: Block) -> bool:
+    """A fit from a given start is always compared with fits from ours, and no test of curvature
+    holds for a rough function."""
+    return (block.start is not None and problem.end is None) or problem.smoothness.rough
 
 
 def _attempt(
@@ -166,14 +180,13 @@ def _attempt(
     second_order = not isinstance(number, int)
 
     def update(state: State, block: Block, only_chunk: Array) -> State:
-        tables = problem.tables(block.counts, block.aim)
+        tables = problem.tables(block.counts, block.aim, block.piece)
         fresh = (state.iterations == 0) & (state.status == RUNNING)
         first = optima.first_state(problem, tables, block.start, state.m, number)
         state = jax.tree.map(lambda a, b: jnp.where(fresh, a, b), first, state)
         leave = jnp.where(only_chunk, 0, width // 3)
-        return take_limit(
-            problem, tables, iterate(problem, tables, state, second_order, budget, leave)
-        )
+        state = iterate(problem, tables, state, second_order, budget, leave)
+        return last_check(problem, tables, take_limit(problem, tables, state), second_order)
 
     def one_pass(state: State) -> State:
         return update_selected(update, state, block, state.status == RUNNING, width)
@@ -183,10 +196,12 @@ def _attempt(
     return lax.while_loop(lambda state: (state.status == RUNNING).any(), one_pass, state)
 
 
-def _blank(counts: Array, status: Array) -> State:
+def _blank(problem: Problem, counts: Array, status: Array) -> State:
     numbers = dict.fromkeys(State._fields, jnp.full(len(counts), np.nan))
     cells = jnp.full(counts.shape, np.nan)
-    return State(**numbers)._replace(m=cells, rate=cells, iterations=0 * status, status=status)
+    return State(**numbers)._replace(
+        m=cells, rate=cells, iterations=0 * status, status=status, leeway=cells[:, problem.cells :]
+    )
 
 
 def _saturated(problem: Problem, y: Array, state: State) -> State:
@@ -202,20 +217,50 @@ def _saturated(problem: Problem, y: Array, state: State) -> State:
 
 def _solution(state: State, suspect: Array) -> Solution:
     kept = {name: getattr(state, name) for name in Solution._fields if name in State._fields}
-    return Solution(**kept, rival=jnp.full_like(state.g2, jnp.inf), suspect=suspect)
+    solved = state.status == Status.CONVERGED
+    return Solution(
+        **kept | {"g2": jnp.where(solved, state.g2, jnp.nan)},
+        rival=jnp.full_like(state.g2, jnp.inf),
+        unfinished=jnp.where(solved, jnp.nan, state.g2),
+        suspect=suspect,
+    )
 
 
-def _better(best: Solution, new: Solution, number: Array, block: Block) -> Solution:
-    """Keep the higher maximum, the earlier of two that tie, and note the other."""
+def failing(solution: Solution, flags: Any, status: Status) -> Solution:
+    """Give the flagged tables this status, and no G²."""
+    xp = array_module((solution.status, flags))
+    return solution._replace(
+        status=xp.where(flags, status, solution.status).astype(solution.status.dtype),
+        g2=xp.where(flags, np.nan, solution.g2),
+    )
+
+
+def _is_beaten(solution: Solution, block: Block) -> Array:
+    """Did an attempt give up at a table of the model that is clearly likelier than the fit?"""
+    g2, size = solution.g2, block.counts.sum(1)
+    return solution.unfinished < g2 - CLEARLY_LOWER * (1 + g2 + jnp.sqrt(g2 * size))
+
+
+def is_higher(new: Solution, best: Solution, block: Block) -> Array:
+    """Is ``new`` a maximum, and the first or the higher by more than rounding?"""
+    lower = new.g2 < best.g2 * (1 - 1e-9) - 1e-12 * block.counts.sum(1)
+    return (new.status == Status.CONVERGED) & ((best.status != Status.CONVERGED) | lower)
+
+
+def better(best: Solution, new: Solution, first: Array | bool, block: Block) -> Solution:
+    """Keep the higher maximum, the earlier of two that tie, and note the other.
+
+    The ``first`` attempt is kept even if it failed, since where it stopped is a clue.
+    """
     had, found = best.status == Status.CONVERGED, new.status == Status.CONVERGED
-    size = block.counts.sum(1)
-    wins = found & (~had | (new.g2 < best.g2 * (1 - 1e-9) - 1e-12 * size))
+    size, wins = block.counts.sum(1), is_higher(new, best, block)
     apart = (abs(new.m - best.m) > 1e-3 * (new.m + best.m) + 1e-6 * size[:, None]).any(1)
     loser = jnp.where(had & found & apart, jnp.where(wins, best.g2, new.g2), jnp.inf)
     # Of several failures, the one that got furthest is the most telling; they are in that order.
-    failure = jnp.where(number == optima.NEWTON, new.status, jnp.minimum(best.status, new.status))
-    return choose(wins, new, best)._replace(
-        rival=jnp.minimum(best.rival, loser),
+    failure = jnp.where(first, new.status, jnp.minimum(best.status, new.status))
+    return choose(wins | (first & ~had), new, best)._replace(
+        rival=jnp.minimum(jnp.minimum(best.rival, new.rival), loser),
+        unfinished=jnp.fmin(best.unfinished, new.unfinished),
         status=jnp.where(had | found, Status.CONVERGED, failure).astype(best.status.dtype),
         iterations=best.iterations + new.iterations,
     )

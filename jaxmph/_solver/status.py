@@ -16,6 +16,10 @@ class Status(enum.IntEnum):
     EMPTY_STRATUM = 4
     INVALID_COUNTS = 5
     UNDEFINED = 6
+    NOT_SMOOTH = 7
+    SINGULAR = 8
+    UNVERIFIED = 9
+    NO_MAXIMUM = 10
 
     @property
     def message(self) -> str:
@@ -26,9 +30,8 @@ class Status(enum.IntEnum):
 _MESSAGES = {
     Status.CONVERGED: "the optimality conditions hold",
     Status.ITERATION_LIMIT: (
-        "no maximum was reached within the iteration budget; raise max_iterations, give a "
-        "start, and check that the functions are twice differentiable and that no "
-        "parameter needs to be infinite"
+        "no maximum was reached within the iteration budget; raise max_iterations, and check "
+        "that the functions are twice differentiable and have a slope where they are zero"
     ),
     Status.INFEASIBLE: (
         "the model is infeasible: no table was found that satisfies it and gives the observed "
@@ -44,4 +47,23 @@ _MESSAGES = {
     ),
     Status.INVALID_COUNTS: "a count is negative, not finite, or lies in a structural zero",
     Status.UNDEFINED: "the statistic is undefined for this table, as 0/0 is",
+    Status.NOT_SMOOTH: (
+        "the answer lies on a corner or jump of a function, where this analysis cannot find it "
+        "or is not defined; write the function with max, min and abs, outside any loop, and use "
+        'method="likelihood" if the model itself has the corner'
+    ),
+    Status.SINGULAR: (
+        "a constraint, or the statistic at the tested value, is at its least or greatest there "
+        "or has no slope, so it stands for several equations and its df cannot be told; write "
+        "those equations as h: a - b for (a - b)² or a sum of abs(a - b), log odds ratios for "
+        "zero mutual information, p - 1/k for the greatest entropy"
+    ),
+    Status.UNVERIFIED: (
+        "the answer failed its last check against the functions as they were written; look for "
+        "a function that jumps, or that loses its digits to rounding as 1 - p can"
+    ),
+    Status.NO_MAXIMUM: (
+        "no finite maximum exists: the likelihood keeps rising as parameters grow without bound, "
+        "which drives an empty cell to zero; merge sparse levels or fit a smaller model"
+    ),
 }

@@ -1,31 +1,32 @@
 """Named columns of X for the ready-made models. Each column has the shape of the link."""
 
 import itertools
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from .._errors import InputError
 from .._objects.checks import require_order
+from .._objects.design import require_design_room
 from .._objects.labels import Labels
 
 Columns = dict[str, np.ndarray]
-MOST_ENTRIES = 2**27
 
 
 def hierarchical(labels: Labels, terms: Iterable[Sequence[int]]) -> Columns:
     """Every term and all that it contains, coded against each axis's first level."""
+    terms = list(terms)
+    for term in terms:  # one long term has too many parts even to list
+        require_design_room(labels.cells, math.prod(labels.shape[axis] for axis in term))
     contained = {
         part
         for term in terms
         for size in range(len(term) + 1)
         for part in itertools.combinations(sorted(term), size)
     }
-    count = sum(np.prod([labels.shape[axis] - 1.0 for axis in term]) for term in contained)
-    if count * labels.cells > MOST_ENTRIES:
-        raise InputError(
-            f"a design of {count:,.0f} coefficients for {labels.cells:,} cells is too large"
-        )
+    count = sum(math.prod(labels.shape[axis] - 1 for axis in term) for term in contained)
+    require_design_room(labels.cells, count)
     columns = {}
     for term in sorted(contained | {()}, key=lambda term: (len(term), term)):
         for levels in itertools.product(*(range(1, labels.shape[axis]) for axis in term)):
@@ -38,7 +39,9 @@ def hierarchical(labels: Labels, terms: Iterable[Sequence[int]]) -> Columns:
     return columns
 
 
-def main_effects(labels: Labels) -> Columns:
+def main_effects(labels: Labels, more: int = 0) -> Columns:
+    """``more`` is the number of columns that the caller will add."""
+    require_design_room(labels.cells, 1 + sum(length - 1 for length in labels.shape) + more)
     return hierarchical(labels, [[axis] for axis in range(len(labels.shape))])
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -12,12 +12,20 @@ from .._errors import InputError
 from .._functions.marks import Mark, Scene, calls, scene, tracing
 from .._objects.counts import as_array, read_counts
 from .._objects.labels import Axis, Labels
+from .._objects.layout import Space
 from .._objects.placement import margin_of
 from .._objects.posing import Specification, set_up
 from .._objects.solving import variables
 from .._objects.table import Table
 
 F = TypeVar("F", bound=Callable)
+
+
+class _Wants(NamedTuple):
+    shape: tuple | None
+    square: bool
+    result: str | None
+    margins: bool
 
 
 def ready_made(
@@ -34,28 +42,33 @@ def ready_made(
     """
 
     def decorate(function: F) -> F:
-        name = function.__name__
+        wants = _Wants((None, None) if square else shape, square, result, margins)
 
+        # cloudpickle copies the globals that this mentions, so the scene must not be among them.
         @functools.wraps(function)
         def checked(table: Any, *arguments: Any, **options: Any) -> Any:
-            if isinstance(table, Table) or hasattr(table, "to_numpy"):
-                return _of_labelled(lambda table: checked(table, *arguments, **options), table)
-            here = scene.get()
-            with tracing(here and here._replace(function=name)):
-                if not (margins and here and here.margins and isinstance(table, tuple)):
-                    table = _as_table(name, table, (None, None) if square else shape)
-                if square:
-                    needs_shared_levels(table, range(2), name)
-                found = function(table, *arguments, **options)
-            if here and here.stratified and result and not isinstance(table, tuple):
-                call = next(calls)
-                Mark(name, call, "total").put_on(table.sum())
-                Mark(name, call, result).put_on(found)
-            return found
+            return _call(function, wants, table, arguments, options)
 
         return cast(F, checked)
 
     return decorate
+
+
+def _call(function: Callable, wants: _Wants, table: Any, arguments: tuple, options: dict) -> Any:
+    if isinstance(table, Table) or hasattr(table, "to_numpy"):
+        return _of_labelled(lambda table: _call(function, wants, table, arguments, options), table)
+    here, name = scene.get(), function.__name__
+    with tracing(here and here._replace(function=name)):
+        if not (wants.margins and here and here.margins and isinstance(table, tuple)):
+            table = _as_table(name, table, wants.shape)
+        if wants.square:
+            needs_shared_levels(table, range(2), name)
+        found = function(table, *arguments, **options)
+    if here and here.stratified and wants.result and not isinstance(table, tuple):
+        call = next(calls)
+        Mark(name, call, "total").put_on(table.sum())
+        Mark(name, call, wants.result).put_on(found)
+    return found
 
 
 def _of_labelled(function: Callable, table: Any) -> Array:
@@ -89,6 +102,13 @@ def _as_table(name: str, table: Any, shape: tuple | None) -> Array:
             "apply it to part of a larger table"
         )
     return table
+
+
+def current_space() -> Space:
+    """The cells and strata of the table that a model's function is being traced for."""
+    here = scene.get()
+    assert here is not None
+    return here.space
 
 
 def labels_of(table: Any) -> Labels:

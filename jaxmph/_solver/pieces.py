@@ -1,0 +1,302 @@
+"""Solve a problem whose functions have kinks, by searching over its smooth pieces.
+
+The maximum often lies on a kink, where Newton's method cannot settle. On one piece, though, the
+problem is smooth, and its margins are ordinary inequalities. A point on a kink is a local maximum
+if it is best on two opposite pieces that meet there (Griewank and Walther, Optimization Methods and
+Software 31, 2016). So from the best point so far the search tries those two, then the piece of the
+data, then each piece that lies one or two near margins away.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .barrier import smallest_count
+from .chunks import choose
+from .compiled import compiled, is_traced, maybe_any
+from .kinks import on_piece
+from .optima import scatter
+from .problem import Problem, with_jacobian
+from .schedule import Block, Solution, better, failing, is_higher, is_quick, solve_smooth
+from .status import Status
+
+T = TypeVar("T")
+
+BESIDE = 1e-6  # a relative step that leaves a kink: above the solver's error, below any real margin
+SAME = 1e-12  # margins that differ by less than this share of their operands are the same function
+TIE = 1e-9  # two values of G² this close are equal
+NEIGHBOURS = 32  # tried from each best point, the nearest first
+PAIRED = 6  # of those margins are also crossed two at a time
+MOST_NEIGHBOUR_MARGINS = 4096  # neighbours times margins, since each margin is a constraint
+MOST_PIECES = 1000  # for one table
+# Places in the queue of pieces. The best point's own piece is tried again with restarts.
+OPPOSITES, OWN = slice(0, 2), 2
+
+
+class _Search(NamedTuple):
+    """With a row for each table."""
+
+    best: Solution
+    confined: Array  # did it come from a piece, rather than from the function as written?
+    queue: Array  # (N, places, margins) the choices of each piece
+    wanted: Array  # (N, places)
+    owed: Array  # (N, 2) the opposite pieces that have yet to confirm the best point
+    tried: Array
+
+
+def solve(
+    problem: Problem, block: Block, selected: Array, budget: int, width: int, restart: bool = True
+) -> Solution:
+    """Fit the selected tables of a block, ``width`` at a time."""
+    smoothness = problem.smoothness
+    if not smoothness.in_pieces or problem.confined:
+        solution = solve_smooth(problem, block, selected, budget, width, restart)
+        return _blame_corners(solution) if smoothness.rough else solution
+    if problem.end is not None:
+        return _solve_end(problem, block, selected, budget, width)
+    return _search(problem, block, selected, budget, width, restart)
+
+
+def _stalled(solution: Solution) -> Array:
+    """A solver that fails in these ways at a corner has shown nothing about the model."""
+    ways = Status.ITERATION_LIMIT, Status.INFEASIBLE, Status.UNVERIFIED
+    return jnp.isin(solution.status, jnp.array(ways))
+
+
+@compiled()
+def _blame_corners(solution: Solution) -> Solution:
+    return failing(solution, _stalled(solution), Status.NOT_SMOOTH)
+
+
+def _solve_end(
+    problem: Problem, block: Block, selected: Array, budget: int, width: int
+) -> Solution:
+    """An end on the piece of its start. The caller checks it against the best fit there."""
+    quick = is_quick(problem, selected)
+    confined = at_points(problem, block, block.counts if block.start is None else block.start)
+    found = solve_smooth(*confined, selected, budget, width, restart=False)
+    return _without_margins(found, variables=block.counts.shape[1], quick=quick)
+
+
+def _search(
+    problem: Problem, block: Block, selected: Array, budget: int, width: int, restart: bool
+) -> Solution:
+    quick = is_quick(problem, selected)
+
+    def walk(search: _Search, restart: Array | int) -> _Search:
+        def one_piece(search: _Search) -> _Search:
+            (confined, tables), pending = _next_piece(problem, block, search, quick=quick)
+            found = solve_smooth(confined, tables, pending, budget, width, restart)
+            return _note_piece(problem, block, search, found, quick=quick)
+
+        return _repeat(one_piece, search, lambda search: search.wanted)
+
+    first = solve_smooth(problem, block, selected, budget, width, restart=False)
+    search = walk(_begin(problem, block, first, quick=quick), restart=False)
+    if restart:
+        search, again = _ask_for_restarts(search, quick=quick)
+        if maybe_any(again):
+            found = solve_smooth(problem, block, again, budget, width, restart=True)
+            search = _note_free(problem, block, search, found, again, quick=quick)
+        search = walk(search, restart=True)
+    return _conclude(search, quick=quick)
+
+
+def _repeat(step: Callable[[T], T], state: T, flags: Callable[[T], Array]) -> T:
+    if is_traced(state):
+        return lax.while_loop(lambda state: flags(state).any(), step, state)
+    while maybe_any(flags(state)):
+        state = step(state)
+    return state
+
+
+@compiled()
+def _begin(problem: Problem, block: Block, first: Solution) -> _Search:
+    no = jnp.zeros(len(block.counts), bool)
+    queue, wanted = _candidates(problem, block, first, None)
+    solved = first.status == Status.CONVERGED
+    stalled = _stalled(first) | (first.status == Status.NOT_FINITE)
+    # The last status in the order of failures, so that the pieces alone decide why a table fails.
+    best = failing(first, stalled, Status.UNVERIFIED)
+    wanted &= (solved | stalled)[:, None]
+    return _Search(best, no, queue, wanted, wanted[:, OPPOSITES] & False, 0 * first.status)
+
+
+@compiled()
+def _next_piece(problem: Problem, block: Block, search: _Search) -> tuple[tuple, Array]:
+    choices = search.queue[jnp.arange(len(search.queue)), search.wanted.argmax(1)]
+    return _confined(problem, block._replace(start=None), choices), search.wanted.any(1)
+
+
+@compiled()
+def _note_piece(problem: Problem, block: Block, search: _Search, found: Solution) -> _Search:
+    pending, place = search.wanted.any(1), search.wanted.argmax(1)
+    done = jnp.arange(search.wanted.shape[1]) == place[:, None]
+    confirms = done[:, OPPOSITES] & (found.status == Status.CONVERGED)[:, None]
+    after = search._replace(
+        wanted=search.wanted & ~done, owed=search.owed & ~confirms, tried=search.tried + 1
+    )
+    found = _without_margins(found, variables=block.counts.shape[1])
+    after = _note(problem, block, after, found, search.queue[jnp.arange(len(place)), place])
+    after = after._replace(wanted=after.wanted & (after.tried < MOST_PIECES)[:, None])
+    return choose(pending, after, search)
+
+
+@compiled()
+def _ask_for_restarts(search: _Search) -> tuple[_Search, Array]:
+    """Queue the pieces that are in doubt. Also gives the tables to restart as they are written."""
+    best = search.best
+    solved = best.status == Status.CONVERGED
+    wanted = search.wanted.at[:, OPPOSITES].set(search.owed)
+    wanted = wanted.at[:, OWN].set(solved & search.confined & best.suspect)
+    unsolved = ~solved & (search.tried > 0)
+    return search._replace(wanted=wanted), unsolved | (solved & ~search.confined & best.suspect)
+
+
+@compiled()
+def _note_free(
+    problem: Problem, block: Block, search: _Search, found: Solution, selected: Array
+) -> _Search:
+    noted = selected & (found.status == Status.CONVERGED)
+    return choose(noted, _note(problem, block, search, found, None), search)
+
+
+def _note(
+    problem: Problem, block: Block, search: _Search, found: Solution, piece: Array | None
+) -> _Search:
+    """Keep the better point, and if that is the new one, queue the pieces around it."""
+    wins, best = is_higher(found, search.best, block), better(search.best, found, False, block)
+    # A loser that stopped at the edge of its piece is no maximum of the whole problem.
+    loser = choose(wins, search.best, found)
+    sides = _sides(problem, block, loser.m)
+    at_edge = (sides[:, 0] != sides[:, 1]).any(1) & (abs(loser.g2 - best.g2) > TIE * best.g2)
+    best = best._replace(rival=jnp.where(at_edge, search.best.rival, best.rival))
+    queue, wanted = _candidates(problem, block, found, piece)
+    confined = jnp.full(len(wins), piece is not None)
+    moved = _Search(
+        best, confined, queue, wanted, wanted[:, OPPOSITES] & confined[:, None], search.tried
+    )
+    return choose(wins, moved, search._replace(best=best))
+
+
+@compiled()
+def _conclude(search: _Search) -> Solution:
+    unconfirmed = search.owed.any(1) | (search.tried >= MOST_PIECES)
+    return failing(search.best, unconfirmed, Status.NOT_SMOOTH)
+
+
+def _candidates(
+    problem: Problem, block: Block, found: Solution, piece: Array | None
+) -> tuple[Array, Array]:
+    """The queue around a point, which came from ``piece`` if that is given, and what it wants."""
+    solved = found.status == Status.CONVERGED
+    sides = _sides(problem, block, jnp.where(jnp.isfinite(found.m), found.m, block.counts))
+    at_data = _sides(problem, block, block.counts)[:, 0]
+    own = jnp.where(solved[:, None], sides[:, 0] if piece is None else piece, at_data)
+    neighbours, near = _neighbours(problem, block, own, jnp.where(solved, found.g2, jnp.inf))
+    queue = jnp.concatenate([sides, own[:, None], at_data[:, None], neighbours], 1)
+    same = (queue[:, :, None] == queue[:, None]).all(-1)
+    wanted = ~jnp.tril(same, -1).any(2) & ~(solved[:, None] & same[:, OWN])
+    return queue, wanted & jnp.pad(
+        near, [(0, 0), (queue.shape[1] - near.shape[1], 0)], constant_values=True
+    )
+
+
+def _scaled(problem: Problem, block: Block, m: Array) -> Array:
+    """Rows of variables as the functions see them, with the totals that are imposed."""
+    tables = problem.tables(block.counts.T)
+    return (problem.rescale(m.T, tables) * problem.scale(tables))[: problem.cells].T
+
+
+def _unit(problem: Problem, block: Block) -> Array:
+    return smallest_count(problem.tables(block.counts.T))[:, None]
+
+
+def _noise(block: Block, seed: int) -> Array:
+    return scatter(block.counts.shape[1], seed).T
+
+
+def _trail(problem: Problem, x: Array, *piece: Array) -> Any:
+    with on_piece(*piece) as trail:
+        problem.functions(x)
+    return trail
+
+
+def _sides(problem: Problem, block: Block, m: Array) -> Array:
+    """(N, 2, margins) the choices a step either way from each point. They differ only on a kink."""
+    unit = _unit(problem, block)
+
+    def choices(noise: Array) -> Array:
+        beside = jnp.maximum(m, BESIDE * unit * jnp.exp(noise)) * (1 + BESIDE * noise)
+        return jax.vmap(lambda x: _trail(problem, x).choices)(_scaled(problem, block, beside))
+
+    return jnp.stack([choices(_noise(block, 0)), choices(_noise(block, 1))], 1)
+
+
+def _generic_margins(problem: Problem, block: Block, choices: Array) -> tuple[Array, Array]:
+    """The margins at a table with no ties, and the size below which each is rounding."""
+    generic = (block.counts + _unit(problem, block)) * jnp.exp(_noise(block, 4))
+
+    def margins(x: Array, choices: Array) -> tuple[Array, Array]:
+        trail = _trail(problem, x, choices)
+        return trail.margins, SAME * trail.sizes
+
+    return jax.vmap(margins)(_scaled(problem, block, generic), choices)
+
+
+def _is_idle(margins: Array, rounding: Array) -> Array:
+    return (abs(margins) <= rounding) | ~jnp.isfinite(margins)
+
+
+def _neighbours(problem: Problem, block: Block, choices: Array, g2: Array) -> tuple[Array, Array]:
+    """The pieces across the margins that are nearest to the data, and whether each is near enough
+    to hold a table with a lower G²."""
+    margins = problem.smoothness.margins
+    affordable = max(MOST_NEIGHBOUR_MARGINS // margins, 1)
+    count = min(margins, NEIGHBOURS, affordable)
+    singles, pairs = np.arange(count), np.triu_indices(min(PAIRED, count, affordable // 8), 1)
+    smoothed = block.counts + 0.5 * _unit(problem, block)
+    x, cells = _scaled(problem, block, smoothed), smoothed[:, : problem.cells]
+    # No table with a lower G² has cells much above these, so distances are not overstated.
+    variances = (x / cells) ** 2 * (cells + jnp.where(g2 < jnp.inf, g2, 0.0)[:, None])
+
+    def around(
+        x: Array, variances: Array, choices: Array, generic: Array, rounding: Array
+    ) -> tuple:
+        linearised = with_jacobian(lambda x: _trail(problem, x, choices).margins, problem.reverse)
+        values, jacobian = linearised(x)
+        twins = abs(generic[:, None] - generic) <= rounding  # these can only be crossed together
+        passed_over = _is_idle(generic, rounding) | jnp.tril(twins, -1).any(1)
+        distance = jnp.where(passed_over, jnp.inf, values / jnp.sqrt(jacobian**2 @ variances))
+        nearest = jnp.argsort(distance)[:count]
+        nearer, farther = (nearest[np.concatenate([singles, each])] for each in pairs)
+        flags = twins[nearer] | twins[farther]
+        across = jax.vmap(lambda flags: _trail(problem, x, choices, flags).choices)(flags)
+        return across, distance[farther]
+
+    generic = _generic_margins(problem, block, choices)
+    across, distance = jax.vmap(around)(x, variances, choices, *generic)
+    return across, distance < jnp.sqrt(2 * g2)[:, None]
+
+
+def _confined(problem: Problem, block: Block, choices: Array) -> tuple[Problem, Block]:
+    def padded(x: Array | None) -> Any:
+        return None if x is None else jnp.pad(x, [(0, 0), (0, problem.smoothness.margins)])
+
+    piece = choices, _is_idle(*_generic_margins(problem, block, choices))
+    return problem.confine(), Block(padded(block.counts), padded(block.start), block.aim, piece)
+
+
+@compiled()
+def at_points(problem: Problem, block: Block, m: Array) -> tuple[Problem, Block]:
+    """The problem confined, for each table, to a piece that holds its row of ``m``."""
+    return _confined(problem, block, _sides(problem, block, m)[:, 0])
+
+
+@compiled("variables")
+def _without_margins(solution: Solution, variables: int) -> Solution:
+    return solution._replace(m=solution.m[:, :variables], rate=solution.rate[:, :variables])
