@@ -86,3 +86,22 @@ def test_chi_bar_weights_have_their_closed_form(n):
 def test_contradictory_inequalities_are_infeasible():
     with pytest.raises(mph.FitError, match="infeasible"):
         mph.Model(inequality=lambda p: jnp.stack([p[0] - 0.6, 0.4 - p[0]]), scale="p").fit([5, 5])
+
+
+@pytest.mark.parametrize("scale", ["p", "m", None])
+def test_inequality_that_always_holds(scale):
+    def above(m, last=None):
+        return jnp.cumsum(m[0] / m[0].sum() - m[1] / m[1].sum())[:last]
+
+    every = mph.Model(inequality=above, plan=ROWS, scale=scale)
+    fewer = mph.Model(inequality=lambda m: above(m, -1), plan=ROWS, scale=scale)
+    for y in np.array([[10, 5, 5], [12, 2, 6]]) * np.array([1, 10**8])[:, None, None]:
+        close(every.fit(y).se_p, fewer.fit(y).se_p)
+        close(every.fit(y).g2 / y.sum(), 0.4048 / 40, 1e-5)
+
+
+def test_inequalities_that_force_an_equality():
+    both = mph.Model(inequality=lambda p: jnp.stack([p[0] - p[1], p[1] - p[0]]), scale="p")
+    fit = both.fit([3, 7, 5])
+    close(fit.fitted, [5, 5, 5])
+    close(fit.se_p, mph.Model(lambda p: p[0] - p[1], scale="p").fit([3, 7, 5]).se_p)

@@ -79,7 +79,7 @@ def two_arm_ends(tables, measure, method, critical=Z**2):
         found = np.stack(
             [bisect(lambda x, s=s: test(x) - s * critical, -limit, limit) for s in (-1, 1)], 1
         )
-    found = np.where(np.isnan(estimate)[:, None], np.nan, found)
+    found = np.where(np.isnan(estimate)[:, None], [-20, 20], found)
     return (
         found
         if measure == "difference"
@@ -102,7 +102,6 @@ def test_wilson_and_the_binomial_likelihood_interval():
     )
 
 
-@pytest.mark.filterwarnings("ignore::jaxmph.FitWarning")
 @pytest.mark.parametrize("method", ["score", "likelihood"])
 @pytest.mark.parametrize(
     ("measure", "statistic"),
@@ -300,4 +299,74 @@ def test_bad_requests():
     with pytest.raises(mph.InputError, match="constant"):
         mph.Model(local_log_odds_ratios, scale="p").interval(kappa, VISION)
     with pytest.raises(mph.FitError, match="undefined"):
-        ARMS.interval(mph.stats.odds_ratio, [[0, 5], [0, 7]])
+        ARMS.interval(mph.stats.odds_ratio, [[0, 5], [0, 7]], method="wald")
+
+
+def test_empty_stratum_leaves_the_others_their_intervals():
+    y = [[8, 2, 0], [1, 9, 1], [0, 0, 0]]
+    with pytest.warns(mph.FitWarning, match="undefined"):
+        found = ARMS.interval(jnp.diag, y)
+    close(ends(found), [wilson(8, 10), wilson(9, 11), [np.nan, np.nan]])
+
+
+def test_poisson_rate_with_the_scale_left_out():
+    exposure = jnp.array([1000, 2000])
+    rate = mph.Model(link=lambda m: jnp.log(m / exposure), X=[1, 1], plan=mph.Plan(fixed=False))
+    for y in ([10, 20], [0, 0]):
+        want = np.sort(np.roots([1, -2 * sum(y) - Z**2, sum(y) ** 2]))
+        close(3000 * np.exp(ends(rate.interval("beta", y)))[0], want)
+
+
+def test_estimate_of_zero_over_zero_still_has_an_interval():
+    y = [[0, 10], [0, 20]]
+    for statistic, want in [
+        (mph.stats.risk_ratio, [0, np.inf]),
+        (mph.stats.odds_ratio, [0, np.inf]),
+        (mph.stats.log_odds_ratio, [-np.inf, np.inf]),
+    ]:
+        found = ARMS.interval(statistic, y)
+        assert np.isnan(found.estimate) and ends(found).tolist() == want
+    assert ARMS.test(mph.stats.risk_ratio, y, 1).p_value == 1
+    assert ends(ONE.interval(mph.stats.positive_predictive_value, y)).tolist() == [0, 1]
+
+
+# Beitler and Landis (1985), Biometrics 41, 991-1000: centre, arm and outcome.
+CENTRES = np.array([11, 25, 10, 27, 16, 4, 22, 10, 14, 5, 7, 12, 2, 14, 1, 16, 6, 11, 0, 12, 1, 10,
+                    0, 10, 1, 4, 1, 8, 4, 2, 6, 1]).reshape(8, 2, 2)  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (mph.models.common_odds_ratio(plan=mph.Plan.by(0, 1)), CENTRES),
+        (mph.models.common_odds_ratio(2), np.moveaxis(CENTRES, 0, 2)),
+    ],
+)
+def test_miettinen_nurminen_by_layer_is_cochran_mantel_haenszel(model, y):
+    want = sm.stats.StratifiedTable(list(CENTRES)).test_null_odds(correction=False).statistic
+    close(model.test("beta", y, 0.0, method="miettinen_nurminen").statistic, want)
+    lower = model.interval("beta", y, method="miettinen_nurminen").lower
+    close(model.test("beta", y, lower, method="miettinen_nurminen").p_value, 0.05)
+
+
+def test_miettinen_nurminen_is_refused_where_layers_are_unknown():
+    for model, y in [(ONE, CENTRES), (ARMS, CENTRES.reshape(16, 2))]:
+        with pytest.raises(mph.InputError, match="cannot tell the layers"):
+            model.interval(lambda p: p.ravel()[0], y, method="miettinen_nurminen")
+
+
+def test_iteration_budget_reaches_every_analysis():
+    model, y = mph.Model(lambda p: kappa(p) - 0.2, scale="p"), [[9, 3], [4, 11]]
+    order = mph.Model(inequality=lambda p: p[0, 1] - p[0, 0], scale="p")
+    for job in [
+        lambda **budget: ARMS.interval(mph.stats.risk_difference, y, **budget),
+        lambda **budget: ARMS.test(mph.stats.risk_difference, y, 0.1, **budget),
+        lambda **budget: ARMS.profile(mph.stats.risk_difference, y, [0.1], **budget),
+        lambda **budget: model.compare(ONE, y, **budget),
+        lambda **budget: model.bootstrap(y, replicates=5, key=0, **budget),
+        lambda **budget: order.chi_bar(y, key=0, draws=10, **budget),
+    ]:
+        with pytest.raises(mph.FitError, match="iteration budget"):
+            job(max_iterations=1)
+    with pytest.warns(mph.FitWarning, match="5 of 5"):
+        model.study(np.full((2, 2), 0.25), 500, replicates=5, key=0, max_iterations=1)

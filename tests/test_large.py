@@ -1,6 +1,7 @@
 """Working sets, margins and long links, against the route that uses every cell."""
 
 import itertools
+import tracemalloc
 
 import jax
 import jax.numpy as jnp
@@ -119,18 +120,26 @@ def test_search_for_the_best_cell_is_exact(margins):
     rng, shape = np.random.default_rng(0), (3, 4, 2, 5, 3)
     terms = [(axes, rng.normal(size=(1, *(shape[a] for a in axes)))) for axes in margins]
     everything = np.array(list(np.ndindex(shape)))
-    cells, exact = pricing.best_cells(shape, terms, 5, everything, rng)
-    assert exact and pricing.total(terms, cells)[0] == pricing.total(terms, everything).max()
+    cells = pricing.best_cells(shape, terms, 5, everything, rng)
+    assert pricing.is_exact(shape, margins)
+    assert pricing.total(terms, cells)[0] == pricing.total(terms, everything).max()
 
 
 def test_heuristic_search_is_not_certified(monkeypatch):
     monkeypatch.setattr(pricing, "MOST_JOINT_CELLS", 100)
     table = mph.tabulate(records(3, 7, 4, 50), levels=range(4))
     pairs = list(itertools.combinations(range(7), 2))
-    fit = mph.Model(lambda ms: jnp.trace(ms[0]) - jnp.trace(ms[-1]), margins=pairs, scale="p").fit(
-        table
-    )
+
+    def agreement(ms):
+        return jnp.trace(ms[0]) - jnp.trace(ms[-1])
+
+    fit = mph.Model(agreement, margins=pairs, scale="p").fit(table)
     assert not fit.certified and "not certified" in fit.summary()
+    free = mph.Model(margins=pairs, scale="p")
+    with pytest.warns(mph.FitWarning, match="not certified"):
+        found = free.interval(agreement, table)
+    assert not found.certified and not found.to_frame().certified.any()
+    assert free.interval(agreement, table, method="wald").certified
 
 
 @pytest.mark.parametrize("fixed", [True, False])
@@ -181,3 +190,23 @@ def test_limits_are_refused_at_once():
         mph.Model(lambda m: jnp.diff(m)).fit(np.ones(10_000))
     with pytest.raises(mph.InputError, match="different strata"):
         mph.Model(margins=[(1,)], plan=mph.Plan.by(0)).fit(np.ones((2, 2)))
+
+
+@pytest.mark.parametrize(
+    ("model", "shape"),
+    [
+        (mph.models.quasi_symmetry(), (150, 150)),
+        (mph.models.quasi_independence(), (400, 400)),
+        (mph.models.row_effects(), (3000, 10)),
+        (mph.models.bradley_terry(), (700, 700)),
+        (mph.models.loglinear(tuple(range(18))), (2,) * 18),
+        (mph.Model(link=jnp.log, X="axis0 * axis1"), (120, 120)),
+    ],
+)
+def test_oversized_design_is_refused_before_it_is_made(model, shape):
+    tracemalloc.start()
+    with pytest.raises(mph.InputError, match="design of"):
+        model.fit(np.ones(shape))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**29

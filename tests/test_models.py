@@ -233,3 +233,40 @@ def test_combined_models_keep_their_own_scales():
     close((independence & half).fit(y).p[:, 0], 0.5)
     with pytest.raises(mph.InputError, match="one plan"):
         independence & mph.Model()
+
+
+def test_rc_association_under_a_plan_and_with_structural_zeros():
+    y = mph.datasets.abortion()
+    fit = models.rc_association().fit(y)
+    by_rows = models.rc_association(plan=mph.Plan.by("schooling")).fit(y)
+    close([by_rows.g2, by_rows.df, *by_rows.p.sum(1)], [fit.g2, fit.df, 1, 1, 1])
+    # One impossible cell takes up the model's one df, so the others are fitted exactly.
+    impossible = np.arange(9).reshape(3, 3) == 4
+    fit = models.rc_association(structural_zeros=impossible).fit(y.counts * ~impossible)
+    close(fit.fitted, y.counts * ~impossible, 1e-6)
+    assert fit.df == 0
+    with pytest.raises(mph.InputError, match="rows or the columns"):
+        models.rc_association(plan=mph.Plan(np.eye(3))).fit(y)
+
+
+def test_rc_association_with_no_finite_maximum():
+    with pytest.raises(mph.FitError, match="no finite maximum exists"):
+        models.rc_association().fit(mph.datasets.job_satisfaction())
+
+
+def test_free_parameters_in_tiny_strata_are_warned_of():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=40)
+    pairs = 1 * (rng.logistic(size=(40, 2)) + 0.5 * x[:, None] > 0)
+    y = np.eye(4)[pairs @ [2, 1]].reshape(-1, 2, 2)
+    link = mph.links.each_margin(mph.links.logits("baseline"), (0, 1), (0, 2))
+    model = mph.Model(link=link, X="margin + x", covariates={"x": x}, plan=mph.Plan.by(0))
+    with pytest.warns(mph.InputWarning, match="40 of 40 strata.*association"):
+        assert "association" in model.fit(y).summary()
+    assert (
+        "association"
+        not in model.fit(rng.multinomial(30, [0.25] * 4, 40).reshape(y.shape)).summary()
+    )
+    # Matched pairs as layers: the maximum squares the odds ratio.
+    with pytest.warns(mph.InputWarning, match="layers"):
+        models.common_odds_ratio().fit(np.eye(2)[pairs[:12]])

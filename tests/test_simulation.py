@@ -1,15 +1,18 @@
 """Sampling, the bootstrap and studies, against enumeration and closed forms."""
 
 import itertools
+import types
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import proclimits
 import pytest
 from common import VISION, close, homogeneity, independence_design
 from scipy import stats
 
 import jaxmph as mph
+from jaxmph._edges import cluster
 from jaxmph._solver import blocks
 
 ROWS = mph.Plan.by(0)
@@ -179,12 +182,12 @@ def test_threads_and_a_cluster_give_the_same_result():
         "host": "127.0.0.1",
         "dashboard_address": None,
     }
-    with LocalCluster(**settings) as cluster, Client(cluster) as client:
+    with LocalCluster(**settings) as local_cluster, Client(local_cluster) as client:
         submit, submitted = client.submit, itertools.count()
 
         def submit_and_lose_a_worker(*arguments, **keywords):
             if next(submitted) == 12:
-                cluster.sync(next(iter(cluster.workers.values())).close)
+                local_cluster.sync(next(iter(local_cluster.workers.values())).close)
             return submit(*arguments, **keywords)
 
         client.submit = submit_and_lose_a_worker
@@ -229,3 +232,45 @@ def test_bad_requests_are_refused_before_any_work():
         EQUAL.bootstrap([[1, 2], [3, 4]], replicates=10**13, key=0)
     with pytest.raises(mph.InputError, match="key"):
         mph.Plan().sample([1, 3], 10, key=None)
+
+
+def test_study_keeps_to_its_threads(monkeypatch):
+    pools, executor = [], blocks.ThreadPoolExecutor
+    monkeypatch.setattr(blocks, "ThreadPoolExecutor", lambda n: pools.append(n) or executor(n))
+    free, truth = mph.Model(plan=ROWS, scale="p"), np.full((2, 2), 0.5)
+    for threads in (1, 3):
+        options = {"methods": "score", "replicates": 15_000, "key": 0, "threads": threads}
+        free.study(truth, 500, mph.stats.risk_difference, **options)
+    assert pools == [3]
+
+
+def test_cluster_looks_further_ahead_as_workers_join():
+    class Client:
+        threads, waiting, most = 0, 0, 0
+
+        def nthreads(self):
+            return {"worker": self.threads}
+
+        def submit(self, *_, **__):
+            self.waiting += 1
+            self.most = max(self.most, self.waiting)
+            return self
+
+        def result(self):
+            self.threads, self.waiting = 8, self.waiting - 1
+
+        def cancel(self):
+            pass
+
+    client = Client()
+    assert len(list(cluster.on_cluster(client, None, range(100), 1))) == 100
+    assert client.most == 8 * blocks.BLOCKS_AHEAD
+
+
+def test_limits_are_those_of_the_container(monkeypatch):
+    monkeypatch.setattr(proclimits, "get_memory_budget", lambda: types.SimpleNamespace(limit=2**30))
+    with pytest.raises(mph.InputError, match="memory"):
+        mph.Plan().sample([1, 3], 10**8, key=0)
+    monkeypatch.setattr(proclimits, "get_cpu_limit", lambda: 0.5)
+    monkeypatch.setattr(blocks, "_container_cores", blocks._container_cores.__wrapped__)
+    assert blocks._cores() == 1

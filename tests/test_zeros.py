@@ -1,5 +1,6 @@
 """Boundaries, redundancy, scale, local optima and honest failure."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -168,3 +169,26 @@ def test_each_failure_has_its_status(h, status, words):
 def test_exhausted_budget_is_no_fit():
     with pytest.raises(mph.FitError, match="iteration budget"):
         HOMOGENEITY.fit(VISION, max_iterations=1)
+
+
+@pytest.mark.parametrize(
+    "log_rate", [lambda m, t: jnp.log(m) - jnp.log(t), lambda m, t: jnp.log(m / t)]
+)
+def test_no_exposure_in_a_structural_zero(log_rate):
+    years = np.array([100.0, 0, 300])
+    options = {"link": lambda m: log_rate(m, years), "X": np.ones(3), "plan": mph.Plan(fixed=False)}
+    fit = mph.Model(**options, structural_zeros=years == 0).fit([8, 0, 12])
+    close([np.exp(fit.beta[0]), fit.se_beta[0], fit.df], [0.05, 20**-0.5, 1])
+
+
+def test_parametric_model_ignores_an_empty_stratum():
+    def logistic(doses):
+        def f(theta):
+            return jax.nn.softmax((theta[0] + theta[1] * doses)[:, None] * np.array([1.0, 0]))
+
+        return mph.Parametric(f, np.zeros(2), plan=mph.Plan.by(0))
+
+    y = np.array([[2, 8], [5, 5], [6, 4], [0, 0]])
+    fit, without = logistic(np.arange(4.0)).fit(y), logistic(np.arange(3.0)).fit(y[:3])
+    close([fit.p_value, *fit.se_theta], [without.p_value, *without.se_theta])
+    close(fit.se_p[:3], without.se_p)
