@@ -170,3 +170,14 @@ def test_editing_the_input_does_not_change_a_fit():
 def test_model_pickles():
     model = pickle.loads(pickle.dumps(mph.Model(homogeneity, plan=mph.Plan(fixed=False))))
     assert model.fit(VISION).df == 3
+
+
+def test_scale_and_plan_are_checked_when_numbers_are_traced():
+    for model in [
+        lambda value: mph.Model(lambda p: p[0, 0] - value),
+        lambda value: mph.Model(
+            lambda p: mph.stats.kappa(p) - value, plan=mph.Plan.by(0), scale="p"
+        ),
+    ]:
+        with pytest.raises(mph.InputError, match="not homogeneous|not estimable"):
+            jax.grad(lambda value, model=model: model(value).fit(VISION).g2)(0.2)

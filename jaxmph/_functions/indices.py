@@ -3,11 +3,10 @@
 from typing import Any
 
 import jax
-import numpy as np
 
 from .._errors import InputError
-from .._solver.compiled import compiled, is_traced
-from .program import Program
+from .._solver.compiled import compiled
+from .program import Program, stand_in, with_stand_ins
 from .steps import Step, equations_within, jax_callers
 
 _INDEXING = ("gather", "scatter", "dynamic_slice", "dynamic_update_slice")
@@ -20,14 +19,7 @@ def require_indices_in_range(program: Program, example: Any, role: str) -> None:
     positions = tuple(i for i, step in enumerate(program.steps.steps) if _is_checked(step))
     if not positions:
         return
-    rng = np.random.default_rng(0)
-
-    def stand_in(x: Any) -> np.ndarray:
-        values = rng.uniform(0.5, 1.5, x.shape)
-        return (values / values.sum()).astype(x.dtype)
-
-    program = jax.tree.map(lambda x: stand_in(x) if is_traced(x) else x, program)
-    argument = jax.tree.map(stand_in, example)
+    program, argument = with_stand_ins(program), jax.tree.map(stand_in, example)
     for error in _index_errors(program, argument, positions=positions, quick=True):
         if message := error.get():
             found = message.removeprefix("out-of-bounds indexing ").strip()

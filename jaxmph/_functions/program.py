@@ -6,16 +6,20 @@ captured once gives the same answers even if its closure changes later.
 
 import math
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from .._solver.compiled import is_traced
 from .._solver.kinks import Smoothness, Trail, current_trail
 from .corners import EXTREMES, Corners, follow
 from .steps import Source, Step, describe, describe_step, digest, primitives_of
+
+T = TypeVar("T")
 
 
 class Steps:
@@ -103,3 +107,14 @@ class Program(eqx.Module):
                 results = step.apply(*operands)
             values.update(zip(step.outputs, results, strict=True))
         return read
+
+
+def stand_in(x: Any) -> np.ndarray:
+    """Numbers between 0 and 1 with no ties, in the shape and type of ``x``."""
+    values = np.random.default_rng(0).uniform(0.5, 1.5, x.shape)
+    return (values / (values.sum() + 1)).astype(x.dtype)
+
+
+def with_stand_ins(functions: T) -> T:
+    """Put numbers for those that a user's transformation is tracing, so that checks can be made."""
+    return jax.tree.map(lambda x: stand_in(x) if is_traced(x) else x, functions)

@@ -17,7 +17,7 @@ from .._solver.pieces import BESIDE
 from .._solver.problem import Problem, Tables, with_jacobian
 
 VISIBLE = 1e-9  # a bend below this share of a function's size is rounding
-# Over one small step, a constraint with a slope bends by a share of its rise that is about as small.
+# Over one small step, a constraint with a slope bends by about as small a share of its rise.
 # With no slope, it bends by more than this share.
 BENT = 0.1
 WAYS = (0, 2, 4)  # the seeds of three steps, of which a slope cannot be flat in all

@@ -12,8 +12,7 @@ from .._functions.capture import capture
 from .._functions.homogeneity import Scaling
 from .._functions.marks import Mark, Scene, tracing
 from .._functions.probes import Probes
-from .._functions.program import Program
-from .._solver.compiled import is_traced
+from .._functions.program import Program, with_stand_ins
 from .._solver.problem import Function
 from .functions import OfCells
 from .labels import Labels, Order
@@ -41,7 +40,7 @@ class Check(NamedTuple):
 
 def require_order_zero(function: Function, program: Program, probes: Probes) -> None:
     with np.errstate(all="ignore"):
-        scaling = Scaling.of(lambda x: probing.values(function, x), probes)
+        scaling = Scaling.of(lambda x: probing.values(with_stand_ins(function), x), probes)
         Check("the statistic", scaling.of_order_zero(), RESCALED).require(program)
 
 
@@ -82,8 +81,9 @@ def capture_checked(function: Callable, role: str, layout: Layout, probes: Probe
             return function(table)
 
     program, marked = capture(in_scene, space.example(), role)
-    if not marked or is_traced(program):
+    if not marked:
         return program
+    marked = [(mark, with_stand_ins(part)) for mark, part in marked]
     calls: dict[tuple, dict[Mark, Program]] = defaultdict(dict)
     for mark, part in marked:
         calls[mark.function, mark.call][mark] = part

@@ -9,7 +9,7 @@ import numpy as np
 from .._functions import probes as probing
 from .._functions.homogeneity import Scaling
 from .._functions.probes import Probes
-from .._functions.program import Program
+from .._functions.program import Program, with_stand_ins
 from .._functions.snapshot import Memo
 from .._functions.survey import Form, geometry, geometry_of, owners, survey
 from .._solver.compiled import is_traced, on_device
@@ -88,17 +88,15 @@ class _Posing:
             self.probes = self.probes._replace(held=layout.fixed[layout.stratum])
 
     def _link_sees_totals(self) -> bool:
-        if (program := self.programs.get("link")) is None:
+        if "link" not in self.programs:
             return False
-        if not self.probed:
-            return program.size in (self.layout.space.possible_cells, self.layout.labels.cells)
         order_zero = Scaling.of(self._values, self.probes).of_order_zero()
         return not self._by_role(order_zero)[1].all()
 
     def setup(self) -> Setup:
         given, layout, slacks = self.given, self.layout, self.sizes[2]
         link, beta, design = self._link()
-        family = self._family(design) if self.probed else "MPH"
+        family = self._family(design) if self.programs else "MPH"
         grouped = self._grouped(link, design) if link and design and self.probed else None
         constraints, rows, form = grouped[1:] if grouped else self._dense(design)
         held = self.probes.held
@@ -175,7 +173,7 @@ class _Posing:
         )
 
     def _values(self, points: np.ndarray) -> np.ndarray:
-        return probing.values(self.functions, points)
+        return probing.values(with_stand_ins(self.functions), points)
 
     def _by_role(self, values: Any) -> list[np.ndarray]:
         return np.split(values, np.cumsum(self.sizes[:2]), axis=-1)
@@ -215,11 +213,12 @@ class _Posing:
 
     def _leave_out_impossible(self) -> np.ndarray | None:
         """Drop the link components that structural zeros make infinite; give those kept."""
-        if not self.probed or self.given.structural_zeros is None:
+        if not self.programs or self.given.structural_zeros is None:
             return None
         nearly = self._values(self.probes.points)
         nearer = probing.values(
-            replace(self.functions, place=self.layout.placement(1e-120)), self.probes.points
+            with_stand_ins(replace(self.functions, place=self.layout.placement(1e-120))),
+            self.probes.points,
         )
         finite = ~(abs(nearer - nearly) > 1e-6 * abs(nearly) + 1e-30).any(0)
         flags: dict = dict(zip(ROLES, self._by_role(finite), strict=True))  # views of finite
@@ -243,7 +242,8 @@ class _Posing:
             return family
         scaling = Scaling.of(self._values, self.probes)
         h, link, inequality = (scaling.mapped(lambda x, i=i: self._by_role(x)[i]) for i in range(3))
-        checks = homogeneity_checks(h, link, inequality, design and design.span)
+        span = None if design is None or is_traced(design) else design.span
+        checks = homogeneity_checks(h, link, inequality, span)
         if self.given.scale is None:
             per_cell = (self.layout.space.possible_cells, self.layout.labels.cells)
             if design is not None and self.programs["link"].size not in per_cell:
@@ -253,7 +253,7 @@ class _Posing:
                     check.require(self.programs[check.role])
         if all(check.passed.all() for check in checks):
             return family
-        if design is not None and all(check.passed.all() for check in checks[:2]):
+        if design is not None and self.probed and all(check.passed.all() for check in checks[:2]):
             residuals = link.mapped(design.residuals)
             return "MPH" if residuals.homogeneous().all() else "neither"
         return "neither"

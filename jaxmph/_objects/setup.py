@@ -204,7 +204,7 @@ class Setup:
         placed = OfCells(layout.placement(), (program,))
         if layout.space.impossible is not None:
             placed = AtStructuralZeros(placed, OfCells(layout.placement(0.0), (program,)))
-        if self.scale is None and not is_traced(program):
+        if self.scale is None:
             require_order_zero(placed, program, self.probes)
         form = geometry_of(placed, [program], self.probes)
         return Statistic(placed, program.shape, program.reversible, form, program.smoothness)
