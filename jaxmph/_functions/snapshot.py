@@ -8,7 +8,6 @@ into; a function that reaches any other has no snapshot, and is traced at every 
 import abc
 import builtins
 import dis
-import enum
 import functools
 import threading
 import types
@@ -79,7 +78,7 @@ def _walk(value: Any, seen: Seen) -> Hashable:
         return id(value)
     if isinstance(value, jax.core.Tracer) or len(seen) > _MOST_OBJECTS:
         raise _Opaque
-    if isinstance(value, jax.Array | enum.Enum):
+    if isinstance(value, jax.Array):
         return _Same(value)
     if hasattr(kind, "_fingerprint"):  # an immutable object of our own
         return kind, value._fingerprint

@@ -57,7 +57,7 @@ def fit_rows(setup: Setup, y: Any, batch: bool, start: Any = None, budget: int =
     else:
         solution = run_solver(problem, block, batch, budget=budget)
         setup.watch(problem, block, solution)
-    if setup.df:
+    if setup.df or (setup.df is None and problem.rows > problem.slacks):
         solution = unless_singular(problem, block, solution, batch)
     return Solved(setup, y, solution, batch, budget=budget)
 
@@ -68,26 +68,26 @@ def unless_singular(problem: Problem, block: Block, solution: Solution, batch: b
         return solution
     # Newton only creeps towards a point with no slope, so a quick fit is regular unless it began
     # there. One that gave up on the way is told why.
-    at_the_data = solution.g2 < AT_THE_DATA
-    selected = (solution.iterations >= CREEPING) | at_the_data
+    selected = (solution.iterations >= CREEPING) | (solution.g2 < AT_THE_DATA)
     if problem.smoothness != Smoothness():  # a corner can be reached at once
         selected = array_module(selected).ones_like(selected)
     if not maybe_any(selected):
         return solution
-    data = block.counts, solution, at_the_data
+    data = block.counts, solution
     if is_traced((problem, data)):
         problem, data = jax.lax.stop_gradient((problem, data))
-        return failing(solution, _singular(problem, *data, batch), Status.SINGULAR)
+        return failing(solution, _singular(problem, data, batch), Status.SINGULAR)
     singular, rows = np.zeros(len(selected), bool), np.flatnonzero(selected)
-    singular[rows] = _singular(problem, *jax.tree.map(lambda x: x[rows], data), batch)
+    singular[rows] = _singular(problem, jax.tree.map(lambda x: x[rows], data), batch)
     return failing(solution, singular, Status.SINGULAR) if singular.any() else solution
 
 
-def _singular(problem: Problem, y: Any, solution: Solution, at_the_data: Any, batch: bool) -> Any:
+def _singular(problem: Problem, data: tuple[Any, Solution], batch: bool) -> Any:
+    y, solution = data
     gave_up = (solution.unfinished >= 0) & (solution.status == Status.ITERATION_LIMIT)
     selected = (solution.status == Status.CONVERGED) | gave_up
     # Zeros can take a constraint's slope away. If the data are the fit, p is 1 on any df.
-    selected &= ~(at_the_data & (y[:, : problem.cells] == 0).any(1))
+    selected &= ~((solution.g2 < AT_THE_DATA) & (y[:, : problem.cells] == 0).any(1))
     if not maybe_any(selected):
         return selected
     return run_kernel(is_singular, (problem,), (y, solution.m, solution.rate), selected, batch)
