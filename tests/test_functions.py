@@ -41,6 +41,7 @@ FROM_ONE = np.arange(1, 4)
         lambda p: jnp.zeros(3).at[FROM_ONE].add(p[0])[1],
         lambda p: jax.ops.segment_sum(p[0], FROM_ONE, 3)[1],
         lambda p: jnp.bincount(FROM_ONE, p[0], length=3)[1],
+        lambda p: (jax.nn.one_hot(FROM_ONE, 3) * p).sum(),
         lambda p: jax.lax.dynamic_slice(p, (2, 2), (2, 2)).sum(),
         lambda p: jax.vmap(lambda i: p[i, i])(FROM_ONE).sum(),
         lambda p: jax.lax.fori_loop(1, 4, lambda i, total: total + p[i, i], 0.0),
@@ -56,6 +57,7 @@ def test_index_out_of_range_is_refused(function):
 def test_indices_in_range_are_accepted():
     def functions(p):
         picks = [p[FROM_ONE - 1, -FROM_ONE].sum(), p.ravel()[p.argmax()], jnp.median(p)]
+        picks[0] += 0 * (jax.nn.one_hot(FROM_ONE - 1, 3) @ jnp.insert(p[0, :2], 1, 0.0)).sum()
         built = [p[jnp.triu_indices(3, 1)].sum(), jnp.repeat(p[0], 3 - FROM_ONE).sum()]
         return jnp.stack(picks + built)
 

@@ -105,3 +105,8 @@ def test_inequalities_that_force_an_equality():
     fit = both.fit([3, 7, 5])
     close(fit.fitted, [5, 5, 5])
     close(fit.se_p, mph.Model(lambda p: p[0] - p[1], scale="p").fit([3, 7, 5]).se_p)
+
+
+def test_chi_bar_needs_a_table_where_all_are_equalities():
+    with pytest.raises(mph.InputError, match="all hold with equality"):
+        mph.Model(inequality=lambda p: p - 0.2, scale="p").chi_bar([10, 15, 35, 40], key=0)

@@ -370,3 +370,17 @@ def test_iteration_budget_reaches_every_analysis():
             job(max_iterations=1)
     with pytest.warns(mph.FitWarning, match="5 of 5"):
         model.study(np.full((2, 2), 0.25), 500, replicates=5, key=0, max_iterations=1)
+
+
+@pytest.mark.parametrize("n", [10**4, 10**8])
+def test_no_events_in_large_arms(n):
+    y = [[0, n], [0, n]]
+    found = ARMS.interval(mph.stats.risk_difference, y)
+    np.testing.assert_allclose(ends(found), np.array([-1, 1]) * Z**2 / (n + Z**2), rtol=1e-6)
+    close(ARMS.test(mph.stats.risk_difference, y, found.upper).p_value, 0.05, 1e-6)
+    assert ends(ARMS.interval(mph.stats.risk_ratio, y)).tolist() == [0, np.inf]
+
+
+def test_end_at_the_top_of_a_parabola():
+    for y in ([4, 6], [50, 50]):
+        close(ONE.interval(lambda p: p[0] * p[1], y).upper, 0.25)

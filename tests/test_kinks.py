@@ -145,9 +145,12 @@ def test_kink_on_a_working_set(monkeypatch):
     close(fit.fitted.sum(1), clipped(y.sum(1), 0.2, 1), 1e-6)
 
 
-def test_kink_under_jit():
+def test_kink_under_jit_has_its_value_and_no_derivative():
     model = mph.Model(lambda p: p.max() - 0.31, scale="p")
-    close(jax.jit(lambda y: model.fit(y).fitted)(SHARES), with_largest(SHARES, 0.31))
+    both = jax.jit(lambda y: jax.jvp(lambda y: model.fit(y).fitted, (y,), (y,)))
+    fitted, slopes = both(1.0 * SHARES)
+    close(fitted, with_largest(SHARES, 0.31))
+    assert np.isnan(slopes).all()
 
 
 def test_what_a_corner_leaves_undefined_is_refused():
@@ -200,3 +203,18 @@ def test_value_at_the_top_of_a_range_is_refused_but_one_near_it_is_not():
             FREE.test(statistic, y, edge)
     near = FREE.test(mph.stats.entropy, y, np.log(4) - 1e-5, method="likelihood")
     close(near.statistic, 2 * xlogy(y, y / 25).sum(), 0.05)
+
+
+def test_best_of_many_maxima():
+    """SciPy's SLSQP from many starts puts the likelihood interval's upper end at this value."""
+
+    def dissimilarity(p):
+        return abs(p - jnp.outer(p.sum(1), p.sum(0))).sum() / 2
+
+    y = [[12, 5, 6], [21, 11, 26], [2, 4, 13]]
+    close(FREE.test(dissimilarity, y, 0.1687579, method="likelihood").statistic, CRITICAL, 1e-5)
+
+
+def test_eigenvalues_that_cross_are_refused():
+    with pytest.raises(mph.FitError, match="corner"):
+        FREE.test(lambda p: jnp.linalg.eigvalsh(jnp.diag(p))[-1], SHARES, 0.31)

@@ -240,6 +240,10 @@ def test_rc_association_under_a_plan_and_with_structural_zeros():
     fit = models.rc_association().fit(y)
     by_rows = models.rc_association(plan=mph.Plan.by("schooling")).fit(y)
     close([by_rows.g2, by_rows.df, *by_rows.p.sum(1)], [fit.g2, fit.df, 1, 1, 1])
+    padded = models.rc_association(plan=mph.Plan.by(0)).fit(np.pad(y, [(1, 0), (0, 0)]))
+    for other in (by_rows, padded):
+        close(other.p_value, fit.p_value)
+        close(other.adjusted_residuals[-3:], fit.adjusted_residuals, 1e-6)
     # One impossible cell takes up the model's one df, so the others are fitted exactly.
     impossible = np.arange(9).reshape(3, 3) == 4
     fit = models.rc_association(structural_zeros=impossible).fit(y.counts * ~impossible)

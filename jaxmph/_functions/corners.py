@@ -15,6 +15,11 @@ _OF_A_DIFFERENCE = {"max", "min", "lt", "le", "gt", "ge"}
 _OF_A_WINNER = {"reduce_max", "reduce_min", "argmax", "argmin"}
 _KINKS = {"abs", "sign", "sort", *_OF_A_DIFFERENCE, *_OF_A_WINNER}
 CORNERS = {*_KINKS, "clamp", "floor", "ceil", "round", "rem", "top_k", "cummax", "cummin"}
+CORNERS |= {
+    "eigh",
+    "eig",
+    "svd",
+}  # their values come in order, and so have corners where they cross
 # JAX differentiates these by asking which operand equals the result. Compiled code may round that
 # operand in two ways, and then the slope is wrong, so they always follow a choice.
 EXTREMES = {"max", "min", "reduce_max", "reduce_min"}

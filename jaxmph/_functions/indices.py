@@ -1,5 +1,6 @@
 """JAX clamps or drops an index that is out of range, which would silently fit another model."""
 
+import functools
 from typing import Any
 
 import jax
@@ -10,8 +11,8 @@ from .program import Program, stand_in, with_stand_ins
 from .steps import Step, equations_within, jax_callers
 
 _INDEXING = ("gather", "scatter", "dynamic_slice", "dynamic_update_slice")
-# Functions in these, such as triu_indices and repeat, drop indices of their own making on purpose.
-_DROP_THEIR_OWN = {"_src/numpy/lax_numpy.py", "_src/numpy/setops.py"}
+# These functions of JAX's, which triu_indices and others call, drop indices of their own making.
+_DROP_THEIR_OWN = {"nonzero", "repeat", "_repeat", "insert", "_unique"}
 
 
 def require_indices_in_range(program: Program, example: Any, role: str) -> None:
@@ -22,9 +23,10 @@ def require_indices_in_range(program: Program, example: Any, role: str) -> None:
     program, argument = with_stand_ins(program), jax.tree.map(stand_in, example)
     for error in _index_errors(program, argument, positions=positions, quick=True):
         if message := error.get():
-            found = message.removeprefix("out-of-bounds indexing ").strip()
+            found = message.removeprefix("out-of-bounds indexing ").partition(" (`")[0].strip(". ")
             raise InputError(
-                f"{role} uses an index that is out of range {found} Indices start at 0"
+                f"{role} uses an index that is out of range {found}; indices start at 0, and "
+                "one that is meant to be left out must be masked with jnp.where"
             )
 
 
@@ -32,14 +34,17 @@ def _is_checked(step: Step) -> bool:
     indexing = [
         e for e in equations_within(step.equation) if e.primitive.name.startswith(_INDEXING)
     ]
-    return bool(indexing) and not any(map(_drops_on_purpose, indexing))
+    return _is_one_hot(step) or bool(indexing) and not any(map(_drops_on_purpose, indexing))
 
 
 def _drops_on_purpose(equation: Any) -> bool:
     return equation.primitive.name.startswith("scatter") and any(
-        file in _DROP_THEIR_OWN and function != "bincount"
-        for file, function in jax_callers(equation)
+        function in _DROP_THEIR_OWN for _, function in jax_callers(equation)
     )
+
+
+def _is_one_hot(step: Step) -> bool:
+    return step.name == "eq" and any(name == "_one_hot" for _, name in jax_callers(step.equation))
 
 
 @compiled("positions")
@@ -47,7 +52,15 @@ def _index_errors(program: Program, argument: Any, positions: tuple[int, ...]) -
     from jax.experimental import checkify
 
     read, steps = program.run(argument), [program.steps.steps[i] for i in positions]
+
+    def check(step: Step, *operands: Any) -> list:
+        results = step.apply(*operands)
+        if _is_one_hot(step):
+            checkify.check(results[0].sum() == operands[0].size, "in one_hot")
+        return results
+
+    checks = checkify.index_checks | checkify.user_checks
     return [
-        checkify.checkify(step.apply, checkify.index_checks)(*map(read, step.inputs))[0]
+        checkify.checkify(functools.partial(check, step), checks)(*map(read, step.inputs))[0]
         for step in steps
     ]

@@ -60,6 +60,10 @@ def is_distribution(module: types.ModuleType) -> bool:
     return module.__name__.startswith("jax.scipy.stats.")
 
 
+def is_part_of_jax(value: Any) -> bool:
+    return type(value) is types.ModuleType and value.__name__.startswith("jax._src.")
+
+
 def trusts_its_globals(function: types.FunctionType) -> bool:
     """Is it our own, or a wrapper that JAX made, as ``vmap`` does? Then only its closure varies."""
     module = function.__globals__.get("__name__", "")

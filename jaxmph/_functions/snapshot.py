@@ -20,7 +20,7 @@ import jax
 import jax.core
 import numpy as np
 
-from .purity import is_distribution, is_pure, trusts_its_globals
+from .purity import is_distribution, is_part_of_jax, is_pure, trusts_its_globals
 
 T = TypeVar("T")
 Seen = dict[int, tuple[int, Any]]  # by identity: the order of meeting, and the object itself
@@ -147,7 +147,7 @@ def _read_by(function: types.FunctionType) -> list:
         raise _Opaque from None
     read = [function.__defaults__, function.__kwdefaults__, function.__dict__ or None]
     if trusts_its_globals(function):
-        return read + contents
+        return read + [value for value in contents if not is_part_of_jax(value)]
     closure, scope = dict(zip(code.co_freevars, contents, strict=True)), function.__globals__
     for is_global, name, attributes in _references(code):
         if is_global:

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._solver.bends import has_corner, small_step
 from .._solver.kinks import Smoothness
 from .._solver.lanes import per_table
 from .._solver.linalg import dot
 from .._solver.optima import scatter
 from .._solver.problem import Function, Problem, with_jacobian
 from .point import Neighbourhood, Point
-from .regularity import has_corner, small_step
 
 AT_ONCE = 2**20  # entries of a Jacobian
 

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._solver.barrier import smallest_count
+from .._solver.bends import on_corner
 from .._solver.frame import frame_at
 from .._solver.lanes import per_table
 from .._solver.linalg import dot
 from .._solver.problem import Function, Problem, Tables, with_jacobian
 from .point import Neighbourhood, Point
-from .regularity import on_corner
 from .statistics import power_divergence
 
 
@@ -44,10 +44,14 @@ class TestStatistic:
         cells = slice(problem.cells)
         return self.of(model, tables.counts[cells], m[cells], tables.aim.baseline)
 
-    def of(self, model: Problem, y: Array, m: Array, baseline: Baseline) -> Array:
+    def of(
+        self, model: Problem, y: Array, m: Array, baseline: Baseline, zeros: Array | bool = False
+    ) -> Array:
+        """``zeros`` marks the cells that are tiny in ``m`` and vanish in the limit."""
         if self.form == "score":
-            return rao(model, model.tables(y), m, baseline.inflation)
-        m, reference = jnp.where(model.made_up(y), 0.0, m), baseline.reference
+            return rao(model, model.tables(y), m, baseline.inflation, zeros)
+        reference = baseline.reference
+        m = jnp.where(model.made_up(y) | (zeros & (reference == 0)), 0.0, m)
         if self.form == "nested":
             return power_divergence(reference, m, self.power, axis=0)
         return power_divergence(y, m, self.power, axis=0) - power_divergence(
@@ -55,10 +59,16 @@ class TestStatistic:
         )
 
 
-def rao(problem: Problem, tables: Tables, m: Array, inflation: Array | None = None) -> Array:
+def rao(
+    problem: Problem,
+    tables: Tables,
+    m: Array,
+    inflation: Array | None = None,
+    zeros: Array | bool = False,
+) -> Array:
     """The score statistic for a table m of the model: X², less its part off the model."""
     y = tables.counts
-    residuals = jnp.where(problem.made_up(y), 0.0, y - m)
+    residuals = jnp.where(problem.made_up(y) | zeros, 0.0, y - m)
     if problem.rows == 0:
         shares = residuals**2 / m
     else:
@@ -72,10 +82,10 @@ def rao(problem: Problem, tables: Tables, m: Array, inflation: Array | None = No
     return total**2 / jnp.where(total > 0, dot(shares, inflation), 1.0)
 
 
-def test_at(problem: Problem, data: tuple[Array, Array, Baseline], test: TestStatistic) -> Array:
-    """The test statistic, from the counts, a fit and the baseline. A corner has no score."""
-    y, m, baseline = data
-    found = test.of(problem, y, m, baseline)
+def test_at(problem: Problem, data: tuple[Point, Baseline], test: TestStatistic) -> Array:
+    """The test statistic at a fit. A corner has no score."""
+    (y, m, rate, *_), baseline = data
+    found = test.of(problem, y, m, baseline, rate > 0)
     if test.form != "score":
         return found
     return jnp.where(on_corner(problem, problem.tables(y), m), jnp.nan, found)

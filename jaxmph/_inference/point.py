@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._solver.barrier import VANISHING, fitted_counts
+from .._solver.bends import on_corner
 from .._solver.frame import Frame, frame_at
 from .._solver.problem import Problem, Tables
-from .regularity import on_corner
 
 
 class Point(NamedTuple):

@@ -1,73 +1,24 @@
-"""Large-sample theory needs a slope at the fit. Find the fits where there is none, or several."""
+"""Find the fits at which an equality has no slope, or is the tip of a cone, and so hides its df."""
 
 import dataclasses
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from .._solver.barrier import VANISHING
+from .._solver.bends import any_way, corners_at
 from .._solver.frame import frame_at
 from .._solver.kinks import on_piece
 from .._solver.lanes import per_table
 from .._solver.linalg import dot, orthonormalise
-from .._solver.optima import scatter
-from .._solver.pieces import BESIDE
 from .._solver.problem import Problem, Tables, with_jacobian
 
-VISIBLE = 1e-9  # a bend below this share of a function's size is rounding
 # Over one small step, a constraint with a slope bends by about as small a share of its rise.
 # With no slope, it bends by more than this share.
 BENT = 0.1
 WAYS = (0, 2, 4)  # the seeds of three steps, of which a slope cannot be flat in all
 TIED = 1e-7  # a margin under this share of its spread over the cells is zero
 LOOSE_RANK = 1e4  # rows at a fit are this much less exact than rounding
-
-
-def small_step(m: Array, change: Array) -> Array:
-    """``change`` scaled so that no cell moves by more than the share BESIDE."""
-    largest = abs(change / m).max(0)
-    return BESIDE * change / jnp.where(largest > 0, largest, 1.0)
-
-
-def has_corner(function: Callable[[Array], Array], m: Array, step: Array) -> Array:
-    """For each component: over ten times the step, does it bend by ten times as much, or no more?
-    A smooth function bends a hundred times as much."""
-    m, step = lax.stop_gradient((m, step))
-    here, *others = jax.vmap(lambda t: function(m + t * step))(jnp.array([0.0, 1, -1, 10, -10]))
-    near, far = abs(others[0] + others[1] - 2 * here), abs(others[2] + others[3] - 2 * here)
-    return (far > VISIBLE * _size(function, m)) & (far < 30 * near)
-
-
-def _size(function: Callable[[Array], Array], m: Array) -> Array:
-    """About the size of each component's terms, from a long step that heeds no constraint."""
-    noise = scatter(len(m), 2)
-    aside = m * jnp.exp(0.3 * noise) + 0.1 * m.mean(0) * abs(noise)
-    here, there = jax.vmap(function)(jnp.stack([m, aside]))
-    return abs(here) + jnp.nan_to_num(abs(there - here))
-
-
-def _any_way(problem: Problem, tables: Tables, m: Array, seed: int = 0) -> Array:
-    """A small step in no special direction, which keeps the imposed totals."""
-    change = m * scatter(len(m), seed)
-    drift = problem.strata.total(change) / problem.strata.total(m)
-    return problem.mass(small_step(m, change - m * problem.where_held(drift, 0.0)))
-
-
-def _corners(problem: Problem, tables: Tables, m: Array) -> Array:
-    return has_corner(lambda m: problem.values(m, tables), m, _any_way(problem, tables, m))
-
-
-def on_corner(problem: Problem, tables: Tables, m: Array, rate: Array | None = None) -> Array:
-    """Has an equality, or an active inequality, a corner at ``m``?"""
-    if problem.smoothness.smooth or not problem.rows:
-        return jnp.zeros(m.shape[-1], bool)
-    corners = _corners(problem, tables, m)
-    if problem.slacks:
-        assert rate is not None
-        corners = corners.at[-problem.slacks :].min(rate[problem.cells :] > VANISHING)
-    return corners.any(0)
 
 
 def is_singular(problem: Problem, data: tuple[Array, Array, Array]) -> Array:
@@ -84,7 +35,7 @@ def is_singular(problem: Problem, data: tuple[Array, Array, Array]) -> Array:
     if problem.smoothness.margins:
         singular |= _is_tip(problem, tables, m)
     elif problem.smoothness.cusps or problem.smoothness.rough:  # as at ‖a - b‖ = 0
-        singular |= _corners(problem, tables, m).any(0)
+        singular |= corners_at(problem, tables, m).any(0)
     return singular
 
 
@@ -118,7 +69,7 @@ def _slope_vanishes(problem: Problem, tables: Tables, m: Array, inside: Array) -
         first, second, third = along(jnp.arange(1.0, 4))
         return second - first, third - 2 * second + first
 
-    steps = jnp.stack([30 * _any_way(problem, tables, m, seed) for seed in WAYS])
+    steps = jnp.stack([30 * any_way(problem, tables, m, seed) for seed in WAYS])
     (rise, _), (bend, longer) = jax.vmap(rise_and_bend)(jnp.stack([steps, 10 * steps]))
     bend = jnp.where(abs(longer) > 30 * abs(bend), bend, 0.0)  # rounding does not grow so
     frame = frame_at(problem, tables, m + steps[0], m, careful=True)
@@ -139,12 +90,12 @@ def _is_tip(problem: Problem, tables: Tables, m: Array) -> Array:
             return jnp.concatenate([*problem.functions(x), trail.margins])
 
     values, jacobian = per_table(with_jacobian(on_own_piece, problem.reverse))(
-        m * scale, (m + _any_way(problem, tables, m)) * scale
+        m * scale, (m + any_way(problem, tables, m)) * scale
     )
     rows = jacobian * scale * jnp.sqrt(m)
     lengths = jnp.sqrt(dot(rows, rows))
     rows = frame_at(problem, tables, m, m, careful=False).keep_totals(rows)
-    kinked = _corners(problem, tables, m)
+    kinked = corners_at(problem, tables, m)
     tied = abs(values) <= TIED * lengths * jnp.sqrt(tables.size)
 
     def rank(equalities: Array, margins: bool) -> Array:

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._solver.bends import on_corner
 from .._solver.frame import frame_at
 from .._solver.linalg import dot
 from .._solver.problem import Problem
 from .point import Point
-from .regularity import on_corner
 
 
 def pearson(y: Any, m: Any, xp: Any = jnp, axis: int = -1) -> Any:

@@ -24,6 +24,8 @@ class Search(NamedTuple):
 
     # Of some ends and a value for each: the test over its critical value; NaN if it is not solved.
     test: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    # Of the same: has the statistic no slope there? Then its range ends.
+    levels_off: Callable[[np.ndarray, np.ndarray], np.ndarray]
     origin: np.ndarray
     unit: np.ndarray
     sides: np.ndarray
@@ -34,6 +36,7 @@ class Search(NamedTuple):
     def around(
         cls,
         test: Callable,
+        levels_off: Callable,
         centre: np.ndarray,
         se: np.ndarray,
         guesses: np.ndarray,
@@ -45,7 +48,7 @@ class Search(NamedTuple):
         unit = np.where(se > 0, se, abs(guesses - origin) / 2)
         unit = np.where(np.isfinite(unit) & (unit > 0), unit, np.maximum(abs(origin), 1.0) / 10)
         beyond = np.clip(JUST_BEYOND * np.sqrt(sizes), JUST_BEYOND, FARTHEST_BEYOND)
-        return cls(test, origin, unit, sides, finite, beyond)
+        return cls(test, levels_off, origin, unit, sides, finite, beyond)
 
     def outermost(self, loose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The ends, and whether nothing inside each was refused. ``loose`` marks 0/0 estimates."""
@@ -102,6 +105,8 @@ class Search(NamedTuple):
         if not crossing.all():
             beyond = (x + self.beyond[ends])[~crossing]
             found[~crossing] = self._excess(beyond, ends[~crossing]) < UNSOLVED
+        if not found.all():
+            found[~found] = self.levels_off(ends[~found], self._value(x, ends)[~found])
         stops = self.finite[ends] & ~crossing
         x = np.where(stops & (abs(x) < AT_CENTRE), 0.0, x)
         values = np.where(found & root.success, self._value(x, ends), np.nan)

@@ -44,11 +44,16 @@ def chi_bar(key: Any, draws: int, budget: int) -> Callable[..., ChiBar | Solved]
         )
         if not program.smoothness.smooth:
             raise InputError(
-                "chi_bar needs smooth inequalities; write a bound on max, min or abs as one "
-                "inequality for each term, or use bootstrap"
+                "chi_bar needs smooth inequalities; write them without max, min or abs, or use "
+                "bootstrap"
             )
         warn_unless_certified(ordered.exact_search)
         fits = [fit_rows(setup, y, batch, budget=budget) for setup in (equal, ordered, free)]
+        if fits[0].solution.status[0] == Status.INFEASIBLE and fits[1].converged[0]:
+            raise InputError(
+                "chi_bar needs inequalities that can all hold with equality at once, and these "
+                "cannot; use bootstrap"
+            )
         if not all(fit.converged[0] for fit in fits):
             return next(fit for fit in fits if not fit.converged[0])
         at_equal = Solved(free, y, fits[0].solution, batch)

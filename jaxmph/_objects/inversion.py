@@ -18,6 +18,7 @@ from .solved import Solved
 from .solving import unless_singular
 
 NO_EVIDENCE = 1e-7  # a test statistic under this is zero
+ROUNDING = 1e-14  # in a test statistic, for each count
 SAME_TEST = 1e-6  # between two routes to one G² or test statistic
 
 
@@ -41,8 +42,8 @@ class Inversion:
     def status(self) -> np.ndarray:
         """For each table, whether the test can be used. It must be zero at the model's own fit."""
         fit, defined = self.fit, ~np.isnan(self.centre)
-        found = self._test_at(np.arange(len(fit)), fit.solution.m, defined)
-        zero = abs(found) <= SAME_TEST * (1 + fit.pearson())
+        found = self._test_at(np.arange(len(fit)), fit.solution, defined)
+        zero = abs(found) <= SAME_TEST * (1 + fit.pearson()) + ROUNDING * fit.y.sum(1)
         failure = np.where(np.isnan(found), Status.NOT_SMOOTH, Status.UNVERIFIED)
         return np.where(defined, np.where(zero, Status.CONVERGED, failure), Status.UNDEFINED)
 
@@ -57,7 +58,7 @@ class Inversion:
         if for_p_value:
             solution = unless_singular(self.problem, block, solution, self.fit.batch)
         solved = solution.status == Status.CONVERGED
-        found = np.maximum(self._test_at(rows, solution.m, solved), 0.0)
+        found = np.maximum(self._test_at(rows, solution, solved), 0.0)
         found = np.where((solution.status == Status.INFEASIBLE) | np.isinf(values), np.inf, found)
         found = np.where(at_centre | (self.loose[rows] & (found < NO_EVIDENCE)), 0.0, found)
         failure = np.where(solution.status > 0, solution.status, Status.NOT_SMOOTH)
@@ -97,9 +98,9 @@ class Inversion:
     def _baseline_of(self, rows: np.ndarray) -> Baseline:
         return jax.tree.map(lambda x: x[rows], self.baseline)
 
-    def _test_at(self, rows: np.ndarray, m: Any, selected: Any) -> np.ndarray:
+    def _test_at(self, rows: np.ndarray, solution: Solution, selected: Any) -> np.ndarray:
         fit = self.fit
-        data = fit.counts[rows], m, self._baseline_of(rows)
+        data = point_of(fit.counts[rows], solution), self._baseline_of(rows)
         shared = (fit.setup.problem,)
         return run_kernel(ends.test_at, shared, data, selected, fit.batch, (self.test,))
 
@@ -157,7 +158,12 @@ class Inversion:
         def relative_test(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
             return self.tested(rows[ends], values)[0] / critical
 
+        def levels_off(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
+            return self.tested(rows[ends], values, for_p_value=True)[1] == Status.SINGULAR
+
         centre, se, sizes = self.centre[rows], self.se[rows], self.fit.y[rows].sum(1)
-        search = Search.around(relative_test, centre, se, guesses[first], sides[first], sizes)
+        search = Search.around(
+            relative_test, levels_off, centre, se, guesses[first], sides[first], sizes
+        )
         values, connected = search.outermost(self.loose[rows])
         return values[inverse.ravel()], connected[inverse.ravel()]

@@ -20,6 +20,7 @@ from .._functions.survey import rank
 from .._inference.delta import Delta
 from .._inference.point import Point
 from .._solver.lanes import per_table
+from .._solver.normals import has_effect
 from .._solver.parametric import solve_parametric
 from .._solver.problem import Problem
 from .base import BaseModel, read_mask, read_plan
@@ -33,7 +34,6 @@ from .posing import Specification, set_up
 from .setup import Setup, Statistic
 from .solved import Solved
 
-NO_EFFECT = 1e-13  # a parameter with this share of the largest effect has only rounding for one
 _setups = Memo[Setup](size=16)
 
 
@@ -181,7 +181,7 @@ def _pose(model: Parametric, labels: Labels) -> Setup:
     family = _Family(program, layout.cells)
     jacobian = probes.linearised(family, nearby[usable][-1], program.reversible)[1].T
     lengths = np.linalg.norm(jacobian, axis=1)
-    lengths = np.where(lengths > NO_EFFECT * lengths.max(), lengths, lengths.max())
+    lengths = np.where(has_effect(lengths), lengths, lengths.max())
     df = layout.size - len(layout.fixed) - rank(jacobian, lengths)
     widths = np.append(0.0, model.spread * np.geomspace(0.01, 1, model.starts - 1) ** 0.5)
     problem = dataclasses.replace(
@@ -215,6 +215,7 @@ def _covariance(problem: Problem, point: Point) -> Array:
     def inverse(theta: Array, m: Array, totals: Array) -> Array:
         scaled = jax.jacfwd(problem.family)(theta) * (totals / jnp.sqrt(m))[:, None]  # type: ignore
         lengths = jnp.maximum(jnp.linalg.norm(scaled, axis=0), 1e-150)
+        scaled = jnp.where(has_effect(lengths), scaled, 0.0)
         _, singular, right = jnp.linalg.svd(scaled / lengths, full_matrices=False)
         kept = singular > 1e-7
         factor = right * jnp.where(kept, 1 / singular, 0.0)[:, None] / lengths

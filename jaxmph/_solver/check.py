@@ -32,7 +32,8 @@ def last_check(problem: Problem, tables: Tables, state: State, note_unfinished: 
     if problem.end is not None:
         critical = tables.aim.critical
         gap = problem.end(problem, tables, state.m) - critical
-        holds &= abs(gap) <= END_TOLERANCE * (1 + critical)
+        vanishing = jnp.where(state.rate > 0, problem.mass(state.m), 0.0).sum(0)  # not yet gone
+        holds &= abs(gap) <= END_TOLERANCE * (1 + critical) + 2 * vanishing
     wrong = (state.status == Status.CONVERGED) & ~holds
     status = jnp.where(wrong, Status.UNVERIFIED, state.status).astype(state.status.dtype)
     g2 = jnp.where(wrong, jnp.nan, state.g2)

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
 from .barrier import VANISHING, deviance, fitted_counts
+from .bends import on_corner
 from .blocks import batch_sizes
 from .chunks import tables_first, tables_last
 from .direction import local_model
@@ -77,7 +78,9 @@ def _derivative(
         symmetric=True,
     )[0]
     m_change += frame.stretch * (normal + along)
-    m_change *= jnp.where(solution.status == Status.CONVERGED, 1.0, jnp.nan)
+    # On a corner these are the conditions of one side alone.
+    known = (solution.status == Status.CONVERGED) & ~on_corner(problem, tables, m, rate)
+    m_change *= jnp.where(known, 1.0, jnp.nan)
 
     def g2(y: Array, m: Array) -> Array:
         return deviance(y, fitted_counts(problem, y, m, rate))

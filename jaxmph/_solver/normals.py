@@ -1,13 +1,14 @@
 """Three ways to hold an orthonormal set of directions that constraints forbid."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
 from .linalg import apply, dot, orthonormalise, settled
 
+NO_EFFECT = 1e-13
 Project = Centre = Callable[[Array], Array]
 
 
@@ -105,6 +106,11 @@ class LinkNormals(NamedTuple):
         return coordinates - apply(self.freed.swapaxes(0, 1), apply(self.freed, coordinates))
 
 
+def has_effect(lengths: Any) -> Any:
+    """For the lengths of parameters' columns, on the first axis: is each more than rounding?"""
+    return lengths > NO_EFFECT * lengths.max(0)
+
+
 class SpanNormals(NamedTuple):
     """For p = f(θ): every direction that keeps the totals but that θ does not free."""
 
@@ -113,7 +119,9 @@ class SpanNormals(NamedTuple):
 
     @classmethod
     def of(cls, columns: Array, keep_totals: Project) -> "SpanNormals":
-        lengths = 1e4 * jnp.sqrt(dot(columns, columns))  # θ is found less exactly than a table
+        lengths = jnp.sqrt(dot(columns, columns))
+        columns = jnp.where(has_effect(lengths)[:, None], columns, 0.0)
+        lengths = 1e4 * lengths  # θ is found less exactly than a table
         return cls(DenseNormals.of(columns, lengths, keep_totals, None, careful=True), keep_totals)
 
     @property

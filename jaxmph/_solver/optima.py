@@ -18,6 +18,8 @@ SCATTERED = 7  # from the data times fixed noise
 USUAL_ATTEMPTS = 13
 MOST_ATTEMPTS = 31  # for a table that has several maxima, or none so far
 
+COARSEST_AT_END = 1e3  # the largest unit, over the critical value
+
 
 def scatter(size: int, seed: Array | int) -> Array:
     """Fixed noise of about unit variance for each cell; seeds come in opposite pairs."""
@@ -31,6 +33,8 @@ def first_state(
     problem: Problem, tables: Tables, start: Array | None, best: Array, attempt: Array | int
 ) -> State:
     y, unit = tables.counts, smallest_count(tables)
+    if problem.end is not None:  # the barrier's last mass must be nothing beside the test
+        unit = jnp.minimum(unit, COARSEST_AT_END * tables.aim.critical)
     barrier = FINAL_BARRIER * unit
     scoring = isinstance(attempt, int)
     if scoring:

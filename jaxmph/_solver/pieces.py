@@ -4,7 +4,8 @@ The maximum often lies on a kink, where Newton's method cannot settle. On one pi
 problem is smooth, and its margins are ordinary inequalities. A point on a kink is a local maximum
 if it is best on two opposite pieces that meet there (Griewank and Walther, Optimization Methods and
 Software 31, 2016). So from the best point so far the search tries those two, then the piece of the
-data, then each piece that lies one or two near margins away.
+data, then each piece that lies one or two near margins away. It moves to the best of them
+all and repeats, and restarts wherever it has met more than one maximum.
 """
 
 from collections.abc import Callable
@@ -16,6 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from .barrier import smallest_count
+from .bends import BESIDE
 from .chunks import choose
 from .compiled import compiled, is_traced, maybe_any
 from .kinks import on_piece
@@ -26,7 +28,6 @@ from .status import Status
 
 T = TypeVar("T")
 
-BESIDE = 1e-6  # a relative step that leaves a kink: above the solver's error, below any real margin
 SAME = 1e-12  # margins that differ by less than this share of their operands are the same function
 TIE = 1e-9  # two values of G² this close are equal
 NEIGHBOURS = 32  # tried from each best point, the nearest first
@@ -42,6 +43,8 @@ class _Search(NamedTuple):
 
     best: Solution
     confined: Array  # did it come from a piece, rather than from the function as written?
+    moved: Array  # has it been found since the queue was made?
+    piece: Array  # (N, margins) its choices, if it came from a piece
     queue: Array  # (N, places, margins) the choices of each piece
     wanted: Array  # (N, places)
     owed: Array  # (N, 2) the opposite pieces that have yet to confirm the best point
@@ -98,9 +101,9 @@ def _search(
     first = solve_smooth(problem, block, selected, budget, width, restart=False)
     search = walk(_begin(problem, block, first, quick=quick), restart=False)
     if restart:
-        search, again = _ask_for_restarts(search, quick=quick)
+        search, again, doubted = _ask_for_restarts(search, quick=quick)
         if maybe_any(again):
-            found = solve_smooth(problem, block, again, budget, width, restart=True)
+            found = solve_smooth(problem, block, again, budget, width, True, doubted)
             search = _note_free(problem, block, search, found, again, quick=quick)
         search = walk(search, restart=True)
     return _conclude(search, quick=quick)
@@ -116,14 +119,14 @@ def _repeat(step: Callable[[T], T], state: T, flags: Callable[[T], Array]) -> T:
 
 @compiled()
 def _begin(problem: Problem, block: Block, first: Solution) -> _Search:
-    no = jnp.zeros(len(block.counts), bool)
-    queue, wanted = _candidates(problem, block, first, None)
-    solved = first.status == Status.CONVERGED
     stalled = _stalled(first) | (first.status == Status.NOT_FINITE)
     # The last status in the order of failures, so that the pieces alone decide why a table fails.
     best = failing(first, stalled, Status.UNVERIFIED)
-    wanted &= (solved | stalled)[:, None]
-    return _Search(best, no, queue, wanted, wanted[:, OPPOSITES] & False, 0 * first.status)
+    no, unused = jnp.zeros_like(stalled), jnp.zeros((len(stalled), problem.smoothness.margins))
+    queue, wanted = _candidates(problem, block, best, no, unused)
+    wanted &= ((first.status == Status.CONVERGED) | stalled)[:, None]
+    owed = jnp.zeros_like(wanted[:, OPPOSITES])
+    return _Search(best, no, no, unused, queue, wanted, owed, jnp.zeros_like(first.status))
 
 
 @compiled()
@@ -147,14 +150,17 @@ def _note_piece(problem: Problem, block: Block, search: _Search, found: Solution
 
 
 @compiled()
-def _ask_for_restarts(search: _Search) -> tuple[_Search, Array]:
-    """Queue the pieces that are in doubt. Also gives the tables to restart as they are written."""
+def _ask_for_restarts(search: _Search) -> tuple[_Search, Array, Array]:
+    """Queue the pieces that are in doubt. Also gives the tables to fit again as they are written,
+    and those of them that must be restarted.
+    """
     best = search.best
     solved = best.status == Status.CONVERGED
     wanted = search.wanted.at[:, OPPOSITES].set(search.owed)
     wanted = wanted.at[:, OWN].set(solved & search.confined & best.suspect)
-    unsolved = ~solved & (search.tried > 0)
-    return search._replace(wanted=wanted), unsolved | (solved & ~search.confined & best.suspect)
+    unsolved, rugged = ~solved & (search.tried > 0), solved & (best.rival < jnp.inf)
+    again = unsolved | rugged | (solved & ~search.confined & best.suspect)
+    return search._replace(wanted=wanted), again, rugged
 
 
 @compiled()
@@ -168,19 +174,24 @@ def _note_free(
 def _note(
     problem: Problem, block: Block, search: _Search, found: Solution, piece: Array | None
 ) -> _Search:
-    """Keep the better point, and if that is the new one, queue the pieces around it."""
+    """Keep the better point, and queue the pieces around it once those in the queue are done."""
     wins, best = is_higher(found, search.best, block), better(search.best, found, False, block)
     # A loser that stopped at the edge of its piece is no maximum of the whole problem.
     loser = choose(wins, search.best, found)
     sides = _sides(problem, block, loser.m)
     at_edge = (sides[:, 0] != sides[:, 1]).any(1) & (abs(loser.g2 - best.g2) > TIE * best.g2)
     best = best._replace(rival=jnp.where(at_edge, search.best.rival, best.rival))
-    queue, wanted = _candidates(problem, block, found, piece)
-    confined = jnp.full(len(wins), piece is not None)
-    moved = _Search(
-        best, confined, queue, wanted, wanted[:, OPPOSITES] & confined[:, None], search.tried
+    first = wins & (search.best.status != Status.CONVERGED)
+    search = search._replace(
+        best=best,
+        confined=jnp.where(wins, piece is not None, search.confined),
+        moved=search.moved | wins,
+        piece=search.piece if piece is None else choose(wins, piece, search.piece),
     )
-    return choose(wins, moved, search._replace(best=best))
+    queue, wanted = _candidates(problem, block, best, search.confined, search.piece)
+    owed = wanted[:, OPPOSITES] & search.confined[:, None]
+    renewed = search._replace(moved=jnp.zeros_like(wins), queue=queue, wanted=wanted, owed=owed)
+    return choose(first | (search.moved & ~search.wanted.any(1)), renewed, search)
 
 
 @compiled()
@@ -190,13 +201,13 @@ def _conclude(search: _Search) -> Solution:
 
 
 def _candidates(
-    problem: Problem, block: Block, found: Solution, piece: Array | None
+    problem: Problem, block: Block, found: Solution, confined: Array, piece: Array
 ) -> tuple[Array, Array]:
-    """The queue around a point, which came from ``piece`` if that is given, and what it wants."""
+    """The queue around a point, which came from ``piece`` if it was confined, and what it wants."""
     solved = found.status == Status.CONVERGED
     sides = _sides(problem, block, jnp.where(jnp.isfinite(found.m), found.m, block.counts))
     at_data = _sides(problem, block, block.counts)[:, 0]
-    own = jnp.where(solved[:, None], sides[:, 0] if piece is None else piece, at_data)
+    own = jnp.where(solved[:, None], choose(confined, piece, sides[:, 0]), at_data)
     neighbours, near = _neighbours(problem, block, own, jnp.where(solved, found.g2, jnp.inf))
     queue = jnp.concatenate([sides, own[:, None], at_data[:, None], neighbours], 1)
     same = (queue[:, :, None] == queue[:, None]).all(-1)

@@ -52,12 +52,21 @@ def is_quick(problem: Problem, selected: Array) -> bool:
 
 
 def solve_smooth(
-    problem: Problem, block: Block, selected: Array, budget: int, width: int, restart: Array | int
+    problem: Problem,
+    block: Block,
+    selected: Array,
+    budget: int,
+    width: int,
+    restart: Array | int,
+    doubted: Array | None = None,
 ) -> Solution:
-    """Fit the selected tables of a block, ``width`` at a time, taking no heed of kinks."""
+    """Fit the selected tables of a block, ``width`` at a time, taking no heed of kinks.
+
+    The ``doubted`` ones are restarted however good their first fit looks.
+    """
     how = {"width": width, "quick": is_quick(problem, selected)}
     solution, unsolved = _score(problem, block, selected, budget, **how)
-    if not (maybe_any(unsolved) or maybe_any(solution.suspect)):
+    if doubted is None and not (maybe_any(unsolved) or maybe_any(solution.suspect)):
         return solution
     if problem.rows == 0 and problem.statistic is None:
         return solution
@@ -69,7 +78,7 @@ def solve_smooth(
             solution, pending = _newton(problem, block, solution, pending, number, budget, **how)
         if curved and (is_traced(number) or number == 0) and maybe_any(solution.suspect):
             solution, pending = _screen(problem, block, solution, pending, number, **how)
-        return solution, pending
+        return solution, pending if doubted is None else pending | doubted
 
     phases = 1 + restart
     if is_traced(solution):  # a loop, so that Newton is compiled once
