@@ -68,7 +68,9 @@ def rao(
 ) -> Array:
     """The score statistic for a table m of the model: X², less its part off the model."""
     y = tables.counts
-    residuals = jnp.where(problem.made_up(y) | zeros, 0.0, y - m)
+    if problem.strata.count > 1:  # an empty table has no test at all
+        zeros |= problem.made_up(y)
+    residuals = jnp.where(zeros, 0.0, y - m)
     if problem.rows == 0:
         shares = residuals**2 / m
     else:

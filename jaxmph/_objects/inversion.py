@@ -43,7 +43,7 @@ class Inversion:
         """For each table, whether the test can be used. It must be zero at the model's own fit."""
         fit, defined = self.fit, ~np.isnan(self.centre)
         found = self._test_at(np.arange(len(fit)), fit.solution, defined)
-        zero = abs(found) <= SAME_TEST * (1 + fit.pearson()) + ROUNDING * fit.y.sum(1)
+        zero = abs(found) <= SAME_TEST * (1 + fit.solution.g2) + ROUNDING * fit.y.sum(1)
         failure = np.where(np.isnan(found), Status.NOT_SMOOTH, Status.UNVERIFIED)
         return np.where(defined, np.where(zero, Status.CONVERGED, failure), Status.UNDEFINED)
 

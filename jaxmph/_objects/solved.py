@@ -64,9 +64,9 @@ class Solved:
 
         def exact() -> Any:
             layout, held = self.setup.layout, self.setup.probes.held
-            zero = (self.solution.rate[:, : layout.size] > 0) | (
-                (layout.totals(self.y) == 0) & held
-            )
+            zero = self.solution.rate[:, : layout.size] > 0
+            if maybe_any(empty := layout.stratum_totals(self.y) == 0):
+                zero |= empty[:, layout.stratum] & held
             return (
                 self.xp.where(zero, 0.0, self.solution.m[:, : layout.size])
                 + self.if_solved(0.0)[:, None]
