@@ -8,6 +8,8 @@ import numpy as np
 from .probes import COUNT, Evaluate, Probes
 
 TOLERANCE = 1e-9
+# A component that is zero but for rounding changes by this share of its size at the least nudge.
+NUDGE, ERRATIC = 1e-12, 0.01
 
 
 class Scaling(NamedTuple):
@@ -25,8 +27,12 @@ class Scaling(NamedTuple):
         # The probes' totals are made to differ, or dependence on them could pass unseen.
         sizes = np.exp(np.random.default_rng(2).uniform(-1, 1, (COUNT, strata)))
         points = probes.points * sizes[:, probes.stratum]
-        found = [evaluate(points * by) for by in (1.0, 2.0, factors[probes.stratum])]
-        usable = np.isfinite(found[0])
+        scaled = [points * by for by in (1.0, 2.0, factors[probes.stratum])]
+        found = np.array([evaluate(each) for each in scaled])
+        nudge = 1 + NUDGE * np.random.default_rng(3).normal(size=points.shape)
+        moved = abs(np.array([evaluate(each * nudge) for each in scaled]) - found).max((0, 1))
+        only_rounding = moved > ERRATIC * abs(found).max((0, 1))
+        usable = np.isfinite(found[0]) & ~only_rounding
         plain, doubled, mixed = (np.where(usable, values, 0.0) for values in found)
         return cls(plain, doubled, mixed, factors)
 
