@@ -23,7 +23,7 @@ from jax.scipy.special import ndtri
 from ._errors import InputError
 from ._objects.labels import Axis, Labels
 from ._objects.methods import check_choice
-from ._vocabulary.needs import axes_of, needs, ready_made, scores_of
+from ._vocabulary.needs import axes_of, order_of_levels, ready_made, rearranged, scores_of
 from ._vocabulary.parts import factors_of, on_margin, size_of, with_factors, within
 
 __all__ = [
@@ -117,9 +117,10 @@ def log_odds_ratios(*kinds: Any, axes: Any = None) -> Callable:
         positions = axes_of(table, axes)
         sums = jnp.moveaxis(table, positions, range(-len(axes), 0))
         for kind, position in zip(kinds, positions, strict=True):
+            ranks = np.argsort(order_of_levels(table, position))
             sums = (
                 jnp.moveaxis(sums, -len(axes), -1)
-                @ np.concatenate(_splits(table, kind, position)).T
+                @ np.concatenate(_splits(kind, table.shape[position]))[:, ranks].T
             )
         found = jnp.log(sums)
         for axis in range(-len(axes), 0):
@@ -178,11 +179,8 @@ def _stacked(links: list[Callable], factor: str, names: Callable[[Labels], list]
     return with_factors(stack, factors)
 
 
-def _splits(table: Array, kind: Any, axis: int) -> np.ndarray:
+def _splits(kind: Any, count: int) -> np.ndarray:
     """The numerators and the denominators, each a 0/1 matrix of cuts by levels."""
-    count = table.shape[axis]
-    if count > 2 and kind != "baseline":
-        needs("ordered", table, [axis])
     if isinstance(kind, str):
         check_choice(kind, _KINDS, "kind of logit")
         return np.array(_KINDS[kind](np.arange(count - 1)[:, None], np.arange(count)), float)
@@ -204,7 +202,9 @@ def _splits(table: Array, kind: Any, axis: int) -> np.ndarray:
 
 
 def _sides(table: Array, kind: Any, axis: int) -> tuple[Array, Array]:
-    last, (numerators, denominators) = jnp.moveaxis(table, axis, -1), _splits(table, kind, axis)
+    ordered = rearranged(table, *[None] * axis, order_of_levels(table, axis))
+    last = jnp.moveaxis(ordered, axis, -1)
+    numerators, denominators = _splits(kind, table.shape[axis])
     if kind in ("baseline", "local"):  # single cells need no sums
         return last[..., 1:], last[..., :1] if kind == "baseline" else last[..., :-1]
     return last @ numerators.T, last @ denominators.T

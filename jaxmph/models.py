@@ -14,19 +14,23 @@ from . import links, stats
 from ._errors import InputError
 from ._objects.counts import as_array, read_counts
 from ._objects.design import require_design_room
-from ._objects.labels import Axis, Labels
+from ._objects.labels import Axis, Labels, Order
 from ._objects.model import Model
+from ._objects.ordering import Need, scores_of_axis
 from ._objects.parametric import Parametric
 from ._vocabulary import designs
 from ._vocabulary.designs import Columns
+from ._vocabulary.genotypes import genotype_positions
 from ._vocabulary.needs import (
     axes_of,
     current_space,
+    in_order,
     labels_of,
     margin,
-    needs,
-    needs_shared_levels,
+    order_of_levels,
     ready_made,
+    rearranged,
+    shared_levels,
 )
 
 __all__ = [
@@ -44,7 +48,7 @@ def _on_p(h: Callable | None = None, **options: Any) -> Model:
 
 
 def given_probabilities(p: Any, **options: Any) -> Model:
-    """The probabilities within each stratum are ``p``."""
+    """The probabilities within each stratum are ``p``: by label, or else from first to last."""
     values, labels = read_counts(p, name="probabilities")
     p = as_array(values)[0].astype(float)
     if p.max() > 1 or abs(p.sum() - max(round(p.sum()), 1)) > 1e-9:
@@ -52,14 +56,32 @@ def given_probabilities(p: Any, **options: Any) -> Model:
             f"the probabilities must sum to 1 in each stratum; these sum to {p.sum():.10g}"
         )
 
+    def ranks_of(table: Array, axis: int) -> np.ndarray:
+        """Where each of the table's levels lies in p."""
+        own = labels_of(table)
+        if Order.POSITIONAL in (labels.order(axis), own.order(axis)):
+            return np.argsort(order_of_levels(table, axis))
+        given, levels = labels.levels_of(axis), own.levels_of(axis)
+        if set(given) != set(levels):
+            raise InputError(
+                f"the probabilities have the levels {given}, but the table has {levels}"
+            )
+        return np.array([given.index(level) for level in levels])
+
     @ready_made(shape=p.shape, result=None)
     def given_probabilities(table: Array) -> Array:
-        levels = labels_of(table).levels
-        if labels.levels and levels and labels.levels != levels:
+        own = labels_of(table)
+        if (
+            labels.names
+            and own.names
+            and set(labels.names) == set(own.names)
+            and labels.names != own.names
+        ):
             raise InputError(
-                f"the probabilities have the levels {labels.levels}, but the table has {levels}"
+                f"the probabilities have the axes {labels.names}, but the table has {own.names}"
             )
-        return table - p
+        ranks = [ranks_of(table, axis) for axis in range(table.ndim)]
+        return table - p[np.ix_(*ranks)]
 
     return _on_p(given_probabilities, **options)
 
@@ -127,8 +149,8 @@ def linear_by_linear(row_scores: Any = None, column_scores: Any = None, **option
     def X(labels: Labels) -> Columns:
         designs.two_way("linear_by_linear", labels)
         u, v = (
-            designs.scores("linear_by_linear", labels, *each)
-            for each in enumerate((row_scores, column_scores))
+            scores_of_axis(labels, axis, given, "linear_by_linear")
+            for axis, given in enumerate((row_scores, column_scores))
         )
         return designs.main_effects(labels, more=1) | {"association": np.outer(u, v)}
 
@@ -140,7 +162,7 @@ def row_effects(column_scores: Any = None, **options: Any) -> Model:
 
     def X(labels: Labels) -> Columns:
         i, j = designs.two_way("row_effects", labels)
-        v = designs.scores("row_effects", labels, 1, column_scores)
+        v = scores_of_axis(labels, 1, column_scores, "row_effects")
         return designs.main_effects(labels, more=labels.shape[0] - 1) | {
             f"{designs.level_name(labels, 0, k)}:score": (i == k) * v[j]
             for k in range(1, labels.shape[0])
@@ -213,9 +235,12 @@ def _occasions(table: Any, axes: tuple[Axis, ...], name: str) -> Array:
     positions = axes_of(table, axes or everything)
     if len(positions) < 2:
         raise InputError(f"{name} needs at least two axes")
-    needs_shared_levels(table, positions, name)
     others = [axis for axis in everything if axis not in positions]
-    return jnp.stack([margin(table, [*others, axis]) for axis in positions], -2)
+    margins = [
+        rearranged(margin(table, [*others, axis]), *[None] * len(others), levels)
+        for axis, levels in zip(positions, shared_levels(table, positions, name), strict=True)
+    ]
+    return jnp.stack(margins, -2)
 
 
 def marginal_homogeneity(*axes: Axis, **options: Any) -> Model:
@@ -234,12 +259,14 @@ def stochastic_order(*axes: Axis, decreasing: bool = False, **options: Any) -> M
 
     @ready_made(margins=True, result="homogeneous")
     def stochastic_order(table: Any) -> Array:
-        needs("ordered", table, axes_of(table, axes or (-2, -1)))
-        rows = (
-            _occasions(table, axes, "stochastic_order")
-            if axes
-            else table / table.sum(-1, keepdims=True)
-        )
+        if axes:
+            rows = _occasions(table, axes, "stochastic_order")
+            order = order_of_levels(table, axes_of(table, axes)[0])
+            rows = rearranged(rows, *[None] * (rows.ndim - 1), order)
+        else:
+            axes_of(table, (-2, -1))
+            rows = in_order(table, *[None] * (table.ndim - 2), Need.ORDER, Need.ORDER)
+            rows = rows / rows.sum(-1, keepdims=True)
         tails = rows @ np.tril(np.ones((rows.shape[-1],) * 2), -1)[:, :-1]
         return jnp.diff(-tails if decreasing else tails, axis=-2)
 
@@ -266,22 +293,18 @@ def bradley_terry(**options: Any) -> Model:
     return _on_p(link=bradley_terry, X=X, **options)
 
 
-def _reads_as_genotypes(table: Array) -> bool:
-    """Are the levels like AA, Aa, aa, with the heterozygote in the middle?"""
-    return [len(set(str(level))) for level in labels_of(table).levels_of(0)] == [1, 2, 1]
-
-
 def hardy_weinberg(**options: Any) -> Model:
-    """For genotype counts in the order AA, AB, BB, AC, BC, CC, ..."""
+    """For genotypes labelled as Aa or A/G are, or else in the order AA, AB, BB, AC, BC, CC, ..."""
 
     @ready_made(shape=(None,))
     def hardy_weinberg(table: Array) -> Array:
+        positions = genotype_positions(labels_of(table))
+        table = rearranged(table, order_of_levels(table, 0) if positions is None else positions)
         first, second = np.tril_indices(int(np.sqrt(2 * len(table))))
         if len(first) != len(table) or len(table) < 3:
             raise InputError(
                 f"k alleles have k(k + 1)/2 genotypes, such as 3 or 6, not {len(table)}"
             )
-        needs("ordered", table, [0] * (len(table) > 3 or not _reads_as_genotypes(table)))
         logs, mixed = jnp.log(table), first != second
         pure = logs[~mixed]
         return 2 * logs[mixed] - np.log(4) - pure[first[mixed]] - pure[second[mixed]]

@@ -1,7 +1,8 @@
 """Ready-made statistics. Each is a plain JAX function, and the same for counts and probabilities.
 
 In a 2 x 2 table the rows are the groups or the truth, the columns the outcome or the prediction,
-and the first level is the event. Scores default to numeric levels, and otherwise to 1, 2, ...
+and the first level is the event or the first group; with undeclared 0/1 labels, 1 is. Scores
+default to numeric levels, and otherwise to 1, 2, ...
 """
 
 import itertools
@@ -13,7 +14,17 @@ from jax import Array
 
 from ._errors import InputError
 from ._objects.methods import check_choice
-from ._vocabulary.needs import labels_of, margin, needs, ready_made, scores_of
+from ._objects.ordering import Need, scores_of_axis
+from ._vocabulary.needs import (
+    in_order,
+    labels_of,
+    margin,
+    mark_levels,
+    order_of_levels,
+    ready_made,
+    rearranged,
+    scores_of,
+)
 from ._vocabulary.parts import difference, on_margin, within
 
 __all__ = [
@@ -30,34 +41,39 @@ __all__ = [
 
 
 def _risks(table: Array) -> Array:
-    needs("event", table, [1])
+    table = in_order(table, Need.GROUP, Need.EVENT)
     return table[:, 0] / table.sum(1)
 
 
 @ready_made(shape=(2, 2))
 def risk_difference(table: Array) -> Array:
-    """The risk in the first row less that in the second."""
+    """The risk in the first group less that in the second."""
     risks = _risks(table)
     return risks[0] - risks[1]
 
 
 @ready_made(shape=(2, 2))
 def risk_ratio(table: Array) -> Array:
-    """The risk in the first row over that in the second."""
+    """The risk in the first group over that in the second."""
     risks = _risks(table)
     return risks[0] / risks[1]
 
 
-@ready_made(shape=(2, 2))
-def odds_ratio(table: Array) -> Array:
-    """The cross-product ratio."""
+def _cross_product_ratio(table: Array) -> Array:
+    table = in_order(table, Need.GROUP, Need.EVENT)
     return table[0, 0] * table[1, 1] / (table[0, 1] * table[1, 0])
 
 
 @ready_made(shape=(2, 2))
+def odds_ratio(table: Array) -> Array:
+    """The odds of the event in the first group over those in the second."""
+    return _cross_product_ratio(table)
+
+
+@ready_made(shape=(2, 2))
 def log_odds_ratio(table: Array) -> Array:
-    """The log of the cross-product ratio."""
-    return jnp.log(table[0, 0] * table[1, 1] / (table[0, 1] * table[1, 0]))
+    """The log of the odds ratio."""
+    return jnp.log(_cross_product_ratio(table))
 
 
 # Diagnostic tests and classifiers
@@ -65,8 +81,7 @@ def log_odds_ratio(table: Array) -> Array:
 
 def _outcomes(table: Array) -> tuple[Array, ...]:
     """True positives, false negatives, false positives and true negatives."""
-    needs("positive", table, [0, 1])
-    return tuple(table.ravel())
+    return tuple(in_order(table, Need.EVENT, Need.EVENT).ravel())
 
 
 @ready_made(shape=(2, 2))
@@ -113,7 +128,7 @@ def negative_likelihood_ratio(table: Array) -> Array:
 
 @ready_made(square=True)
 def f1(table: Array, average: str = "binary") -> Array:
-    """F1 of the first of two classes, or its "micro" or "macro" average over all classes."""
+    """F1 of the event, for two classes, or its "micro" or "macro" average over all classes."""
     check_choice(average, ("binary", "micro", "macro"), "average")
     if average == "micro":
         return jnp.trace(table) / table.sum()
@@ -122,8 +137,7 @@ def f1(table: Array, average: str = "binary") -> Array:
         return each.mean()
     if len(table) != 2:
         raise InputError(f'f1 of {len(table)} classes needs average="micro" or "macro"')
-    needs("positive", table, [0])
-    return each[0]
+    return each[int(order_of_levels(table, 0, Need.EVENT)[0])]
 
 
 @ready_made(square=True)
@@ -146,28 +160,28 @@ def kappa(table: Array, weights: Any = None) -> Array:
     A matrix may give agreement (1 on the diagonal) or disagreement (0 there); kappa is the same.
     """
     rows, columns, total = table.sum(1), table.sum(0), table.sum()
-    if weights is None:
+    if isinstance(weights, str):
+        check_choice(weights, ("linear", "quadratic"), "weights")
+    if weights is None or (isinstance(weights, str) and len(table) == 2):
         apart = 1 - np.eye(len(table))
     elif isinstance(weights, str):
-        check_choice(weights, ("linear", "quadratic"), "weights")
-        labels = labels_of(table)
-        needs("ordered" if labels.names else "spaced", table, [0] * (len(table) > 2))
-        steps = labels.scores(0)
+        mark_levels("spaced", table, [0])
+        steps = scores_of_axis(labels_of(table), 0, None, "kappa")
         apart = abs(steps[:, None] - steps) ** (1.0 if weights == "linear" else 2.0)
     else:
-        needs("ordered", table, [0])
         weights = jnp.asarray(weights, float)
         if weights.shape != table.shape:
             raise InputError(
                 f"weights has shape {weights.shape}, but the table has shape {table.shape}"
             )
-        apart = weights - jnp.diag(weights).max()
+        ranks = np.argsort(order_of_levels(table, 0))
+        apart = rearranged(weights, ranks, ranks) - jnp.diag(weights).max()
     return 1 - total * (apart * table).sum() / (rows @ apart @ columns)
 
 
 def _pairs(table: Array) -> tuple[Array, Array]:
     """Half the weight of the concordant pairs, and of the discordant ones."""
-    needs("ordered", table, [0, 1])
+    table = in_order(table, Need.ORDER, Need.ORDER)
     later_rows, later_columns = (np.triu(np.ones((k, k)), 1) for k in table.shape)
     below = later_rows @ table
     return (table * (below @ later_columns.T)).sum(), (table * (below @ later_columns)).sum()
@@ -281,13 +295,13 @@ def diversity(table: Array) -> Array:
 
 
 def _row_distributions(table: Array) -> Array:
-    needs("ordered", table, [1])
+    table = in_order(table, Need.GROUP, Need.ORDER)
     return table / table.sum(1, keepdims=True)
 
 
 @ready_made(shape=(2, None))
 def location_contrast(table: Array) -> Array:
-    """P(X > Y) - P(X < Y), for independent draws X from the first row and Y from the second."""
+    """P(X > Y) - P(X < Y), for independent draws X from the first group and Y from the second."""
     first, second = _row_distributions(table)
     levels = np.arange(table.shape[1])
     return first @ np.sign(levels[:, None] - levels).astype(float) @ second
@@ -295,7 +309,7 @@ def location_contrast(table: Array) -> Array:
 
 @ready_made(shape=(2, None))
 def dispersion_contrast(table: Array) -> Array:
-    """P(X₁ < Y < X₂) - P(Y₁ < X < Y₂), for X from the first row and Y from the second."""
+    """P(X₁ < Y < X₂) - P(Y₁ < X < Y₂), for X from the first group and Y from the second."""
     p = _row_distributions(table)
     earlier = np.triu(np.ones((table.shape[1],) * 2), 1)
     around = (p @ earlier) * (p @ earlier.T)
@@ -330,6 +344,8 @@ def cronbach_alpha(table: Any, scores: Any = None) -> Array:
 def _scalability(table: Any) -> tuple[Array, Array, int]:
     """The covariance of each pair, the largest that their margins allow, and the item count."""
     p, values, pairs = _item_covariances(table, None)
+    p = [rearranged(each, np.argsort(scores)) for each, scores in zip(p, values, strict=True)]
+    values = [np.sort(scores) for scores in values]
     passed = [each @ np.tril(np.ones((len(each),) * 2), -1)[:, :-1] for each in p]
     largest = [
         np.diff(values[i])

@@ -1,9 +1,11 @@
 """The jaxmph command."""
 
 import ast
+import csv
 import functools
 import json
 import math
+import re
 import runpy
 import sys
 import warnings
@@ -19,6 +21,7 @@ from .._objects.kernels import BUDGET
 from .text import text_table, tolerate_any_terminal
 
 STATISTICS = [name for name in stats.__all__ if name not in ("difference", "on_margin", "within")]
+MOST_LISTED = 10_000  # cells, in JSON
 SHARED_OPTIONS = [
     click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path)),
     click.option(
@@ -30,14 +33,27 @@ SHARED_OPTIONS = [
         help="A column of frequencies. Without it each line counts once.",
     ),
     click.option(
+        "--records", is_flag=True, help="Each line counts once, though a column looks like counts."
+    ),
+    click.option(
         "--crosstab", is_flag=True, help="The file is a two-way table with labels on both sides."
     ),
     click.option(
         "--levels",
         multiple=True,
         metavar="[A=]x,y",
-        help="The levels in order, of one variable or all.",
+        help="The levels of one variable or all, in order, the event or the first group first. "
+        'Put "quotes" around a level that holds a comma.',
     ),
+    click.option(
+        "--missing",
+        type=click.Choice(["error", "drop"]),
+        default="error",
+        show_default=True,
+        help="What to do with a blank, NA and the like.",
+    ),
+    click.option("--encoding", metavar="NAME", help="Of a text file. Default: UTF-8."),
+    click.option("--sheet", metavar="NAME", help="Of an xlsx file that has several."),
     click.option(
         "--strata",
         default="",
@@ -88,7 +104,8 @@ def commands() -> None:
 @_shared
 def fit(model: str, cells: bool, **options: Any) -> None:
     """Fit a model and print its analysis."""
-    table, chosen = _table(options), _model(model, options)
+    table, read_notes = _table(options)
+    chosen = _model(model, options)
     budget = {"max_iterations": options["max_iterations"]}
     found = chosen.fit(table, **budget)
     report = {
@@ -120,13 +137,13 @@ def fit(model: str, cells: bool, **options: Any) -> None:
             f"from {drawn.replicates} replicates of which {drawn.failed} failed."
         )
     if options["as_json"]:
-        from .summary import notes
+        from .summary import notes, undeclared_order
 
-        report |= {
-            part: found.to_frame(part).to_dict("records") for part in ("coefficients", "cells")
-        }
+        report["cells"] = found.to_frame("cells").to_dict("records")
+        if not undeclared_order(found):
+            report["coefficients"] = found.to_frame("coefficients").to_dict("records")
         report["notes"] = notes(found)
-    _finish(options, found, report, text)
+    _finish(options, table, read_notes, found, report, text)
 
 
 @commands.command(epilog=f"Ready-made statistics: {', '.join(STATISTICS)}.")
@@ -144,7 +161,8 @@ def interval(
     """Print a confidence interval for a statistic."""
     import pandas as pd
 
-    table, chosen = _table(options), _model(model, options)
+    table, read_notes = _table(options)
+    chosen = _model(model, options)
     if not isinstance(chosen, Model):
         raise InputError("intervals need a model given by constraints, not a parametric one")
     function: Any = statistic
@@ -166,17 +184,20 @@ def interval(
             table, function, replicates=options["bootstrap"], key=options["seed"], **budget
         )
         found.append(drawn.interval(level=level))
-    frame = pd.concat([each.to_frame() for each in found])
+    frame = pd.concat([each.to_frame() for each in found], ignore_index=True)
     shown = {
         name: frame[name].tolist()
         for name in ("method", "component", "estimate", "lower", "upper", "level")
         if name in frame
     }
-    text = [f"{statistic} for {table!r}", "\n".join(text_table(shown, None))]
+    title = f"{statistic}: {found[0].direction}" if found[0].direction else statistic
+    text = [title, "\n".join(text_table(shown, None))]
     if not all(frame["connected"]):
         text.append("The accepted values have gaps; the interval is their hull.")
     _finish(
         options,
+        table,
+        read_notes,
         frame,
         {"statistic": statistic, "levels": table.levels, "intervals": frame.to_dict("records")},
         text,
@@ -184,32 +205,40 @@ def interval(
 
 
 def _names(text: str) -> list[str]:
-    return [" ".join(part.split()) for part in text.split(",") if part.strip()]
+    from .spelling import clean
+
+    listed = next(csv.reader([clean(text)], skipinitialspace=True), [])
+    return [name.strip() for name in listed if name.strip()]
 
 
-def _table(options: dict) -> Table:
-    from .files import read_table
+def _levels(texts: list[str]) -> dict[str | None, list[str]]:
+    """Each is A=x,y for one variable, or x,y for all. A level such as <=5 names no variable."""
+    levels = {}
+    for text in texts:
+        named = re.fullmatch(r'(?:"([^"]+)"|([^",=]*[^",=<>]))=(.*)', text)
+        name = (named[1] or named[2]).strip() if named else None
+        if name in levels:
+            raise InputError(f"--levels is given twice for {name or 'every variable'}")
+        levels[name] = _names(named[3] if named else text)
+    return levels
+
+
+def _table(options: dict) -> tuple[Table, list[str]]:
+    from .files import Request, read_table
 
     if options["output"] and options["output"].exists():
         raise InputError(f"{options['output']} exists already; remove it, or name another file")
-    levels = {}
-    for text in options["levels"]:
-        name, equals, listed = text.partition("=")
-        named = equals and "," not in name and not name.endswith(("<", ">")) and name
-        levels[name.strip() if named else None] = _names(listed if named else text)
-    table = read_table(
-        options["file"],
-        _names(options["variables"]),
-        options["counts"],
-        options["crosstab"],
-        levels,
-    )
+    given = options | {
+        "variables": _names(options["variables"]),
+        "levels": _levels(options["levels"]),
+    }
+    table, notes = read_table(options["file"], Request(*(given[name] for name in Request._fields)))
     spelled = {name.casefold(): name for name in table.names}
     options["strata"] = [
         name if name in table.names else spelled.get(name.casefold(), name)
         for name in _names(options["strata"])
     ]
-    return table
+    return table, notes
 
 
 def _model(text: str | None, options: dict) -> Model | Parametric:
@@ -276,8 +305,17 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _finish(options: dict, rows: Any, report: dict, text: list[str]) -> None:
-    click.echo(json.dumps(_plain(report), indent=2) if options["as_json"] else "\n\n".join(text))
+def _finish(
+    options: dict, table: Table, notes: list[str], rows: Any, report: dict, text: list[str]
+) -> None:
+    """Print what was read, and then the result."""
+    if options["as_json"]:
+        read = {"levels": table.levels, "total": table.total, "dropped": table.dropped}
+        if math.prod(table.shape) <= MOST_LISTED:
+            read["counts"] = table.counts.tolist()
+        click.echo(json.dumps(_plain({"table": read | {"notes": notes}} | report), indent=2))
+    else:
+        click.echo("\n\n".join(["\n".join([repr(table), *(f"Note: {x}" for x in notes)]), *text]))
     if options["output"]:
         from .frames import write_csv
 
@@ -303,3 +341,5 @@ def main(arguments: list[str] | None = None) -> int:
         return say("error", error)
     except click.Abort:
         return 130
+    except Exception as error:  # such as one in the user's own function
+        return say("error", f"{type(error).__name__}: {error}")

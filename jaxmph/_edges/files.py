@@ -1,253 +1,316 @@
-"""Read a table from a CSV, TSV or xlsx file of records, long counts or a crosstab."""
+"""Read a table from a file of records, of long counts or of a crosstab."""
 
-import csv
-import io
 import re
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from .._errors import InputError
-from .._objects.labelled import TOTALS, order_of
-from .._objects.labels import Order
+from .._objects.counts import warn_of_fractions
+from .._objects.labels import Order, is_number
+from .._objects.records import MISSING, Column, declare, sort_levels
+from .._objects.roles import column_of_counts, require_no_identifier, sampled_rows
 from .._objects.table import Table
-from .._objects.tabulate import COUNT_NAMES, tabulate
-from .extras import require
-
-NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
-
-
-def read_table(
-    path: Path,
-    variables: Sequence[str],
-    counts: str | None,
-    crosstab: bool,
-    levels: dict[str | None, list[str]],
-) -> Table:
-    """``levels`` maps a variable, or None for all of them, to its levels in order."""
-    grid = _read_grid(path)
-    if crosstab:
-        if variables or counts:
-            raise InputError("--crosstab takes neither --variables nor --counts")
-        return _from_crosstab(grid, levels)
-    frame = grid.iloc[1:].set_axis(grid.iloc[0].tolist(), axis=1)
-    if frame.columns[0] == "" and not variables and frame.shape[1] > 1:
-        raise InputError(
-            "the first column has no name: pass --crosstab if the file is a cross-table, or list "
-            "the columns that you want with --variables"
-        )
-    counts = counts and _column_named(counts, frame)
-    names = [_column_named(name, frame) for name in variables] or [
-        name for name in frame if name != counts
-    ]
-    if not variables:
-        _refuse_doubtful_columns(frame, names, counts)
-    declared = {name and _column_named(name, frame): each for name, each in levels.items()}
-    columns = {name: frame[_column_named(name, frame)] for name in names}
-    weights = None if counts is None else _numbers(frame[counts], f"the column {counts!r}")
-    return _tabulate(columns, weights, declared, guessed=not variables)
+from .._objects.tabulate import count_complete, describe_dropped, missing_records
+from .._objects.totals import TOTAL_WORDS, find_total, suspect_total
+from .sheets import HEAD, Sheet, read_sheet, text_column
+from .sources import read_text
+from .spelling import NUMBER, Spelling, count_in, is_alphabetical, number_in
 
 
-def _read_grid(path: Path) -> pd.DataFrame:
-    """The cells as trimmed text from the header on, indexed by line, without empty rows."""
-    try:
-        if path.suffix.lower() in (".xlsx", ".xlsm"):
-            require("openpyxl", "excel")
-            sheets = pd.read_excel(
-                path, sheet_name=None, header=None, dtype=str, keep_default_na=False
-            )
-            used = {name: sheet for name, sheet in sheets.items() if sheet.size}
-            if len(used) > 1:
-                raise InputError(
-                    f"{path.name} has data on several sheets ({', '.join(used)}); keep only one"
-                )
-            grid = next(iter(used.values()), pd.DataFrame())
-        else:
-            text = path.read_text(encoding="utf-8-sig")
-            separator, width = _separator(text)
-            options: dict[str, Any] = {"dtype": str, "na_filter": False, "skip_blank_lines": False}
-            grid = pd.read_csv(
-                io.StringIO(text),
-                sep=separator,
-                names=range(width),
-                skipinitialspace=separator != "\t",
-                **options,
-            )
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"{path.name} is not UTF-8 text; save it as CSV UTF-8, or as xlsx"
-        ) from error
-    except (InputError, ImportError):
-        raise
-    except Exception as error:
-        raise InputError(f"cannot read {path.name}: {error}") from error
-    grid = grid.fillna("").apply(
-        lambda column: _each_distinct(column, lambda text: " ".join(text.split()))
-    )
-    filled = (grid != "").to_numpy()
-    grid, widths = (
-        grid.set_axis(grid.index + 1).loc[filled.any(1), filled.any(0)],
-        filled.sum(1)[filled.any(1)],
-    )
-    if len(grid) < 2:
-        raise InputError(f"{path.name} needs a header line and at least one line of data")
-    # Title lines fill only their first cell; the header is the first line that fills another.
-    titles = int((grid.iloc[:, 1:] != "").any(axis=1).argmax()) if widths.max() > 1 else 0
-    return grid.iloc[titles:]
+class Request(NamedTuple):
+    """What the command line says of a file."""
+
+    variables: Sequence[str] = ()
+    counts: str | None = None
+    records: bool = False
+    crosstab: bool = False
+    levels: dict[str | None, list[str]] = {}  # None stands for every variable
+    missing: str = "error"
+    encoding: str | None = None
+    sheet: str | None = None
 
 
-def _separator(text: str) -> tuple[str, int]:
-    """The separator that splits most lines into the same number of fields, and the most fields."""
-    lines, scores = text[:100_000].splitlines()[:200], {}
-    for separator in "\t;|,":
-        widths = [len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1]
-        scores[separator] = max(Counter(widths).values(), default=0), max(widths, default=1)
-    best = max(scores, key=lambda separator: scores[separator][0])
-    return (
-        (best, scores[best][1])
-        if 2 * scores[best][0] > sum(map(bool, lines)) - 3 and scores[best][0]
-        else (",", scores[","][1])
-    )
+class Entries(NamedTuple):
+    """A record or a cell in each row, as text."""
+
+    variables: dict[str, Column]
+    counts: np.ndarray | None
+    lines: pd.Index
 
 
-def _each_distinct(column: Any, change: Any) -> Any:
-    return column.map({text: change(text) for text in column.unique()})
+def read_table(path: Path, request: Request) -> tuple[Table, list[str]]:
+    """The table, and a note of everything that was skipped, merged or dropped."""
+    if request.crosstab and (request.variables or request.counts or request.records):
+        raise InputError("--crosstab goes with none of --variables, --counts and --records")
+    if request.counts and request.records:
+        raise InputError("with --records each line counts once, so leave out --counts")
+    named = [*request.variables, *filter(None, [request.counts])]
+    text = read_text(path, request.encoding, request.sheet)
+    sheet = read_sheet(text, path.suffix.lower() == ".csv", named, request.variables and named)
+    entries = _crosstab(sheet, request) if request.crosstab else _records(sheet, request)
+    table, notes = _count(entries, Spelling(sheet.separator), request)
+    return table, sheet.notes + notes
 
 
-def _column_named(name: str, frame: pd.DataFrame) -> str:
-    names = list(frame.columns)
-    found = [each for each in names if each == name] or [
-        each for each in names if each.casefold() == name.strip().casefold()
+def _counts(sheet: Sheet, position: int, blank: str = "") -> np.ndarray:
+    column, counts = sheet.text(position), []
+    for level, text in enumerate(column.levels):
+        try:
+            counts.append(count_in(text or blank, sheet.separator))
+        except InputError as error:
+            line, name = sheet.body.index[(column.codes == level).argmax()], sheet.header[position]
+            raise InputError(f"line {line}, in the column {name!r}, {error}") from None
+    return np.array(counts)[column.codes]
+
+
+def _position(name: str, names: Sequence[str]) -> int:
+    found = [j for j, each in enumerate(names) if each == name] or [
+        j for j, each in enumerate(names) if each.casefold() == name.casefold()
     ]
     if len(found) != 1:
         raise InputError(
-            f"there is {'more than one' if found else 'no'} column {name!r}; the columns are "
+            f"there is {'more than one' if found else 'no'} column {name!r}; the header has "
             f"{', '.join(map(repr, names))}"
         )
     return found[0]
 
 
-def _refuse_doubtful_columns(frame: pd.DataFrame, names: list[str], counts: str | None) -> None:
-    """With no --variables every column is a variable, which a count or an identifier is not."""
-    for name in names:
-        values = frame[_column_named(name, frame)]
-        if not name:
-            raise InputError(f"line {values.ne('').idxmax()} has a value in a column with no name")
-        if counts is None and name.casefold() in COUNT_NAMES | {"weight", "weights", "wt"}:
+# Records and long counts
+
+
+def _records(sheet: Sheet, request: Request) -> Entries:
+    header = sheet.header
+    if not (request.variables or request.counts):
+        _require_header(sheet)
+    counts = None if request.counts is None else _position(request.counts, header)
+    chosen = [_position(name, header) for name in request.variables] or _every_variable(
+        sheet, counts
+    )
+    if not chosen or counts in chosen or len(set(chosen)) < len(chosen):
+        raise InputError("list each variable once, and at least one besides the column of counts")
+    variables = {header[j]: sheet.text(j) for j in chosen}
+    _require_one_header(variables, sheet.body.index)
+    if counts is not None:
+        weights = _counts(sheet, counts)
+        return Entries(variables, weights, sheet.body.index)
+    if not request.records:
+        _require_records(sheet, chosen if request.variables else None)
+    for name, column in variables.items():
+        remedy = "list the columns that you want with --variables"
+        require_no_identifier(name, column, not request.variables, remedy)
+    return Entries(variables, None, sheet.body.index)
+
+
+def _every_variable(sheet: Sheet, counts: int | None) -> list[int]:
+    """All the columns but the counts, and the row numbers that R and pandas write."""
+    header = sheet.header
+    numbered = not header[0] and _numbers_rows(sheet.text(0, slice(HEAD)))
+    chosen = [j for j in range(int(numbered), len(header)) if j != counts]
+    for j in chosen:
+        if not header[j]:
             raise InputError(
-                f"the column {name!r} looks like counts; pass --counts {name}, or list it in "
-                "--variables"
+                f"line {sheet.body[j].first_valid_index()} has a value in a column with no name; "
+                "pass --crosstab if the file is a cross-table, or list the columns that you want "
+                "with --variables"
             )
-        if (
-            len(names) > 1
-            and len(values) > 3
-            and values.is_unique
-            and re.search(r"(\b|_)id$", name.casefold())
-        ):
-            raise InputError(
-                f"the column {name!r} is an identifier; list the columns that you want with "
-                "--variables"
-            )
+        _position(header[j], header)
+    return chosen
+
+
+def _numbers_rows(head: Column) -> bool:
+    return len(head.levels) == len(head.codes) and all(map(str.isdigit, head.levels))
+
+
+def _require_header(sheet: Sheet) -> None:
+    below = [set(sheet.text(j, slice(HEAD)).levels) for j in sheet.body]
+
+    def like_a_value(name: str, texts: set[str]) -> bool:
+        return name in texts or all(
+            number_in(x, sheet.separator) is not None for x in {name, *texts}
+        )
+
+    named = [(name, texts) for name, texts in zip(sheet.header, below, strict=True) if name]
+    if all(like_a_value(*each) for each in named):
+        raise InputError(
+            f"line {sheet.header_line} looks like data, or recurs below; the file needs one header "
+            "line that names its columns. If this is it, pass --variables, --counts or --crosstab"
+        )
+    first = sheet.text(0, slice(HEAD))
     if (
-        counts is None
-        and len(names) > 1
-        and frame[names[0]].is_unique
-        and all(frame[name].str.fullmatch(NUMBER.pattern).all() for name in names[1:])
+        len(sheet.header) == 1
+        and " " in sheet.header[0]
+        and (first.codes == first.codes[0]).sum() == 1
     ):
         raise InputError(
-            "the file looks like a cross-table or long counts; pass --crosstab, --counts or "
-            "--variables"
+            f"line {sheet.header_line} may be a title or the header; name the column with "
+            "--variables, or if the file has several columns, separate them with commas"
         )
 
 
-def _numbers(column: Any, where: str) -> np.ndarray:
-    for line, text in column.drop_duplicates().items():
-        if (
-            not NUMBER.fullmatch(text)
-            or text.startswith("-")
-            or re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text)
-        ):
-            raise InputError(
-                f"line {line} has {text!r} in {where}, which is not a count beyond doubt; write "
-                "plain "
-                "digits, with no thousands separator, and 0 for an empty cell"
-            )
-    return column.astype(float).to_numpy()
+def _require_one_header(variables: dict[str, Column], lines: Any) -> None:
+    """A name that also occurs beside other values is a level, as in smoker: smoker, non-smoker."""
+    if all(name in column.levels for name, column in variables.items()):
+        own = [column.codes == column.levels.index(name) for name, column in variables.items()]
+        repeats = np.all(own, 0)
+        alone = any(np.array_equal(each, repeats) for each in own)
+        if alone and (len(own) > 1 or repeats.sum() == 1):
+            raise InputError(f"line {lines[repeats.argmax()]} repeats the header; remove it")
 
 
-def _tabulate(columns: dict[str, Any], weights: Any, declared: dict, guessed: bool) -> Table:
-    """Labels that differ only in letter case, or that spell one number, are one level."""
-    spellings: dict[Any, Any] = {}
+def _require_records(sheet: Sheet, chosen: list[int] | None) -> None:
+    def numbers_or_text(position: int) -> np.ndarray:
+        if sheet.body.dtypes[position].kind in "iuf":
+            return sheet.body[position].to_numpy()[rows]
+        column = sheet.text(position, rows)
+        if not all(NUMBER.fullmatch(text.replace(",", ".")) for text in column.levels):
+            return np.array(column.levels, object)[column.codes]
+        return np.array([float(text.replace(",", ".")) for text in column.levels])[column.codes]
 
-    def level(text: str) -> Any:
-        if NUMBER.fullmatch(text):
-            return int(float(text)) if float(text).is_integer() and len(text) < 16 else float(text)
-        return spellings.setdefault(unicodedata.normalize("NFKC", text).casefold(), text)
-
-    levels = {
-        name: [level(text) for text in declared[name if name in declared else None]]
-        for name in columns
-        if name in declared or None in declared
-    }
-    data = {}
-    for name, column in columns.items():
-        if (blank := column == "").any():
-            raise InputError(
-                f"line {blank.idxmax()} has no value for {name!r}; remove that line, or give the "
-                "value a label"
-            )
-        if (total := column.str.casefold().isin(TOTALS - {"all"})).any() and name not in levels:
-            raise InputError(
-                f"line {total.idxmax()} has {column[total].iloc[0]!r} for {name!r}, which holds "
-                "totals, not a category; remove it"
-            )
-        for text in column.value_counts().index:  # so that the commonest spelling is kept
-            level(text)
-        data[name] = _each_distinct(column.astype(object), level)
-    weighted = {} if weights is None else {"": weights}
-    return tabulate(
-        data | weighted,
-        None if guessed else list(data),
-        counts=None if weights is None else "",
-        levels=levels,
-    )
+    rows = sampled_rows(len(sheet.body))
+    named = [j for j, name in enumerate(sheet.header) if name or j in (chosen or ())]
+    sample = {j: numbers_or_text(j) for j in named}
+    if (j := column_of_counts(sample, chosen)) is not None:
+        raise InputError(
+            f"the column {sheet.header[j]!r} looks like counts, since no two lines are in the same "
+            f"cell; pass --counts {sheet.header[j]}, or --crosstab if the file is a cross-table, "
+            "or --records if each line is one record"
+        )
 
 
-def _from_crosstab(grid: pd.DataFrame, declared: dict) -> Table:
+# Crosstabs
+
+
+def _crosstab(sheet: Sheet, request: Request) -> Entries:
     """The corner may name the variables, as in "right/left"."""
-    corner, body = grid.iloc[0, 0], grid.iloc[1:]
+    corner, *headings = sheet.header
+    if not headings:
+        raise InputError(
+            "a cross-table needs labels and counts in separate columns, but this has one column; "
+            "R's ftable and print output must first be saved with write.csv"
+        )
     first, second, *_ = [*(part.strip() for part in re.split(r"[/\\]", corner, maxsplit=1)), ""]
     names = first or "row", second or "column"
-    if any(name not in (None, *names) for name in declared):
-        raise InputError(f"the variables of this cross-table are {names[0]!r} and {names[1]!r}")
-    counts = np.column_stack(
-        [
-            _numbers(body.iloc[:, j], f"the column {grid.iloc[0, j]!r}")
-            for j in range(1, grid.shape[1])
-        ]
+    if names[0] == names[1]:
+        raise InputError(f"the corner {corner!r} needs two different names")
+    sides = sheet.text(0).as_shown(), text_column(pd.Categorical(headings)).as_shown()
+    if not second and not request.levels:
+        _require_headings(corner, headings, sides[0].levels, sheet)
+    for side in sides:
+        if len(side.levels) < len(side.codes):
+            raise InputError(
+                f"the label {side.levels[np.bincount(side.codes).argmax()]!r} appears twice; a "
+                "cross-table has one header and one column of labels, so save a table of three or "
+                "more variables with a line for each cell"
+            )
+    # A pivot table leaves its empty cells blank, which its totals can vouch for.
+    totalled = [bool(TOTAL_WORDS.search(side.levels[-1])) for side in sides]
+    grid = _grid(sheet, "0" if any(totalled) else "")
+    last_is_sum = [np.allclose(each[:-1, :-1].sum(0), each[-1, :-1]) for each in (grid, grid.T)]
+    if not np.logical_and(totalled, last_is_sum).any():
+        grid = _grid(sheet, "")
+    rows, columns = np.indices(grid.shape).reshape(2, -1)
+    variables = {
+        names[0]: sides[0]._replace(codes=rows),
+        names[1]: sides[1]._replace(codes=columns),
+    }
+    return Entries(variables, grid.ravel(), sheet.body.index[rows])
+
+
+def _grid(sheet: Sheet, blank: str) -> np.ndarray:
+    return np.column_stack([_counts(sheet, j, blank) for j in range(1, len(sheet.header))])
+
+
+def _require_headings(corner: str, headings: list[str], rows: list[str], sheet: Sheet) -> None:
+    """A first line that is all numbers after its first cell could be the first row of counts."""
+    found = [number_in(text, sheet.separator) for text in headings]
+    numbers = np.array([x for x in found if x is not None], float)
+    if not corner or len(numbers) < len(headings):
+        return
+    steps = np.diff(numbers)
+    in_sequence = (abs(steps) == 1).all() or ((steps > 0).all() and len(numbers) > 2)
+    rows_are_numbers = number_in(rows[0], sheet.separator) is not None
+    if number_in(corner, sheet.separator) is not None or not (in_sequence or rows_are_numbers):
+        raise InputError(
+            f"line {sheet.header_line} looks like counts, but a cross-table needs a header line "
+            "and a first column of labels; if that is the header, name both variables in its "
+            "corner, as in arm/dose"
+        )
+
+
+# From text to a table
+
+
+def _count(entries: Entries, spelling: Spelling, request: Request) -> tuple[Table, list[str]]:
+    names, counts, lines = list(entries.variables), entries.counts, entries.lines
+    texts = list(entries.variables.values())
+    own = {_position(name, names): each for name, each in request.levels.items() if name}
+    listed = [own.get(axis, request.levels.get(None)) for axis in range(len(names))]
+    columns = [_labelled(*each, spelling) for each in zip(names, texts, listed, strict=True)]
+    notes = spelling.notes
+    if counts is not None:
+        warn_of_fractions(counts, lambda flags: f"line {lines[flags.argmax()]}")
+        kept = _without_totals(names, columns, counts, listed, notes)
+        texts = [text._replace(codes=text.codes[kept]) for text in texts]
+        columns, counts, lines = [each.rows(kept) for each in columns], counts[kept], lines[kept]
+    for name, text, column in zip(names, texts, columns, strict=True):
+        if request.missing == "error" and (absent := missing_records(column, counts)).any():
+            raise InputError(_no_value(name, text, absent, lines))
+    # Only now, since the rest may be numbers once the totals and missing values are gone.
+    complete = np.all([column.codes != MISSING for column in columns], 0)
+    if not complete.all():
+        columns = [column.with_levels(column.rows(complete).levels) for column in columns]
+    columns = [
+        _levels(*each, spelling, request) for each in zip(names, columns, listed, strict=True)
+    ]
+    table = count_complete(names, columns, counts)
+    return table, notes + ([describe_dropped(table)] if table.dropped else [])
+
+
+def _labelled(name: str, text: Column, listed: list[str] | None, spelling: Spelling) -> Column:
+    by_frequency = np.argsort(-np.bincount(text.codes), kind="stable")
+    labels = spelling.labels(name, [text.levels[i] for i in by_frequency], listed)
+    relabelled = text._replace(levels=[labels.get(each) for each in text.levels])
+    return relabelled.with_levels([x for x in dict.fromkeys(relabelled.levels) if x is not None])
+
+
+def _without_totals(
+    names: list[str], columns: list[Column], counts: np.ndarray, listed: list, notes: list[str]
+) -> np.ndarray:
+    """Which entries to keep."""
+    kept = np.ones(len(counts), bool)
+    for axis, (name, column) in enumerate(zip(names, columns, strict=True)):
+        total = find_total(columns, counts, axis)
+        if total is None or (label := column.levels[total.level]) in (listed[axis] or ()):
+            continue
+        if not total.certain:
+            raise InputError(suspect_total(name, label, "--levels"))
+        notes.append(f"dropped the totals {label!r} of {name!r}")
+        kept &= column.codes != total.level
+    return kept
+
+
+def _no_value(name: str, text: Column, absent: np.ndarray, lines: pd.Index) -> str:
+    line, code = lines[absent.argmax()], text.levels[text.codes[absent.argmax()]]
+    if not code:
+        return f"line {line} has no value for {name!r}; pass --missing drop to leave such lines out"
+    return (
+        f"line {line} has {code!r} for {name!r}, which marks a missing value; pass --missing drop "
+        "to leave such lines out, or if it is a category, list it in --levels"
     )
-    rows, columns = (
-        body.iloc[:, 0],
-        pd.Series(grid.iloc[0, 1:].tolist(), [grid.index[0]] * counts.shape[1]),
-    )
-    for labels in (rows, columns):
-        if (repeated := labels.str.casefold().duplicated()).any():
-            raise InputError(f"the label {labels.iloc[repeated.argmax()]!r} appears twice")
-    data: dict = dict(
-        zip(names, (rows.repeat(len(columns)), pd.concat([columns] * len(rows))), strict=True)
-    )
-    found = _tabulate(data, counts.ravel(), declared, guessed=False)
-    # Labels that were not in sorted order were put that way on purpose.
-    for name, labels in zip(names, (rows, columns), strict=True):
-        if (
-            None not in declared
-            and order_of(labels.tolist()) == Order.DECLARED
-            and found._labels.order(names.index(name)) != Order.NUMERIC
-        ):
-            declared = {name: labels.tolist()} | declared
-    return _tabulate(data, counts.ravel(), declared, guessed=False)
+
+
+def _levels(
+    name: str, column: Column, listed: list[str] | None, spelling: Spelling, request: Request
+) -> Column:
+    if listed is not None:
+        return declare(column, name, listed)._replace(levels=spelling.levels(listed))
+    labels, column = column.levels, column._replace(levels=spelling.levels(column.levels))
+    if not request.crosstab:
+        return column.with_levels(sort_levels(column.levels))
+    ascending = all(map(is_number, column.levels)) and column.levels == sorted(column.levels)
+    sorted_by_program = ascending or is_alphabetical(labels)
+    return column._replace(order=Order.UNDECLARED if sorted_by_program else Order.DECLARED)

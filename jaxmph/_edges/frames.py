@@ -1,6 +1,5 @@
 """Results as tidy pandas data frames, and as HTML for notebooks."""
 
-import dataclasses
 from html import escape
 from typing import Any
 
@@ -11,7 +10,7 @@ from .._objects.bootstrap import Bootstrap
 from .._objects.fit import Fit
 from .._objects.labels import Labels
 from .._objects.methods import check_choice
-from .._objects.results import ChiBar, Comparison, Interval, Profile, Test
+from .._objects.results import ChiBar, Comparison, Interval, Profile, Test, shown_fields
 from .._objects.table import Table
 from .._solver.status import Status
 from . import columns, summary
@@ -83,11 +82,7 @@ def result_frame(result: Any) -> pd.DataFrame:
     if isinstance(result, ChiBar):
         found = {"test": ["A", "B"], "statistic": [result.statistic_a, result.statistic_b]}
         return pd.DataFrame(found | {"p_value": [result.p_value_a, result.p_value_b]})
-    shown = {
-        field.name: getattr(result, field.name)
-        for field in dataclasses.fields(result)
-        if field.repr
-    }
+    shown = shown_fields(result)
     if isinstance(result, Bootstrap):
         names, batch = result._run.fit.setup.names_of(result._run.statistic), False
     elif isinstance(result, Interval | Test):
@@ -108,7 +103,8 @@ def html(frame: pd.DataFrame) -> str:
 def fit_html(fit: Fit) -> str:
     if np.ndim(fit.g2) or not fit.converged:
         return f"<pre>{escape(fit.summary())}</pre>"
-    parts = ["tests", "coefficients"] if len(fit.beta) else ["tests"]
+    with_coefficients = fit.beta_names and not summary.undeclared_order(fit)
+    parts = ["tests", "coefficients"] if with_coefficients else ["tests"]
     notes = "".join(f"<p>{escape(note)}</p>" for note in summary.notes(fit))
     tables = "".join(html(fit.to_frame(part)) for part in parts)
     return f"<p><b>{escape(summary.heading(fit))}</b></p>{tables}{notes}"
@@ -117,7 +113,8 @@ def fit_html(fit: Fit) -> str:
 def write_csv(frame: Any, path: Any) -> None:
     """Write a data frame, or a result's ``to_frame()``, so that no label is read as a formula.
 
-    Text that a spreadsheet would evaluate gets a leading apostrophe.
+    Text that a spreadsheet would evaluate gets a leading apostrophe. Row labels are written
+    unless they are just 0, 1, 2, ... with no name.
     """
 
     def as_text(value: Any) -> Any:
@@ -130,4 +127,6 @@ def write_csv(frame: Any, path: Any) -> None:
     frame = frame.apply(
         lambda column: column if column.dtype.kind in "biuf" else column.astype(object).map(as_text)
     )
-    frame.rename(columns=as_text).to_csv(path, index=False)
+    numbered = not any(frame.index.names) and frame.index.equals(pd.RangeIndex(len(frame)))
+    frame = frame.rename(index=as_text, columns=as_text).rename_axis(index=as_text, columns=as_text)
+    frame.to_csv(path, index=not numbered)

@@ -1,5 +1,6 @@
 """The printed analysis of a fit."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from .._objects.table import Table
 from .._solver.compiled import is_traced
 from .._solver.status import Status
 from . import columns
-from .text import number, text_table
+from .text import MOST_ROWS, number, text_table
 
+MOST_COLUMNS = 20
 FAMILIES = {
     "MPH": "MPH model",
     "HLP": "HLP model",
@@ -35,13 +37,17 @@ def summarise(fit: Fit, cells: bool) -> str:
             f"Log-likelihood {number(fit.log_likelihood)}, AIC {number(fit.aic)}, BIC "
             f"{number(fit.bic)}"
         )
-        sections += [[*text_table(columns.tests(fit)), criteria], _coefficients(fit)]
-        sections += [
-            text_table(columns.links(fit)) if fit.link_names else [],
-            _cells(fit) if cells else [],
-        ]
-        sections += [notes(fit), _progress(fit)]
+        sections.append([*text_table(columns.tests(fit)), criteria])
+        if not undeclared_order(fit):
+            sections.append(_coefficients(fit))
+            sections.append(text_table(columns.links(fit)) if fit.link_names else [])
+        sections += [_cells(fit) if cells else [], notes(fit), _progress(fit)]
     return "\n\n".join("\n".join(section) for section in sections if section)
+
+
+def undeclared_order(fit: Fit) -> str:
+    """Why the fit has no coefficients to show, if that is so."""
+    return fit._parts[0].setup.undeclared
 
 
 def heading(fit: Fit) -> str:
@@ -63,20 +69,23 @@ def _describe_shape(labels: Any) -> str:
 
 
 def describe_table(table: Table) -> str:
-    labels = table._labels
-    lines = [f"<Table: {_describe_shape(labels)}, total {table.total:g}>"]
-    if table.ndim == 2 and max(table.shape) <= 20:
-        body = {
-            f" {number(level)}": column
-            for level, column in zip(labels.levels_of(1), table.counts.T, strict=True)
-        }
-        return "\n".join(lines + text_table({"": list(labels.levels_of(0))} | body))
-    shown = [labels.cell(index) for index in table._indices[:21]]
-    return "\n".join(
-        lines
-        + text_table({"cell": shown[:20], "count": table._counts[:20]})
-        + ["..."] * (len(shown) > 20)
-    )
+    """The counts, with the last axis across; or for a large table, the levels."""
+    labels, (*sides, across) = table._labels, table.levels.items()
+    dropped = f", {number(table.dropped)} dropped" if table.dropped else ""
+    lines = [f"<Table: {_describe_shape(labels)}, total {table.total:.10g}{dropped}>"]
+    if labels.cells // table.shape[-1] > MOST_ROWS or table.shape[-1] > MOST_COLUMNS:
+        for name, levels in table.levels.items():
+            more = f", ... ({len(levels):,} levels)" if len(levels) > MOST_COLUMNS else ""
+            lines.append(f"{number(name)}: {', '.join(map(number, levels[:MOST_COLUMNS]))}{more}")
+        return "\n".join(lines)
+    rows = [", ".join(map(number, row)) for row in itertools.product(*dict(sides).values())]
+    corner = f"{', '.join(map(number, dict(sides)))} \\ {number(across[0])}".removeprefix(" \\ ")
+    counts = table.counts.reshape(len(rows), -1).T
+    body = {
+        f" {number(level)}": [number(count, 10) for count in column]
+        for level, column in zip(across[1], counts, strict=True)
+    }
+    return "\n".join(lines + text_table({corner: rows} | body))
 
 
 def _batch(fit: Fit) -> list[str]:
@@ -117,6 +126,12 @@ def notes(fit: Fit) -> list[str]:
         layout.space.possible_cells,
     )
     found = []
+    if solved.setup.direction:
+        found.append(f"Direction: {solved.setup.direction}.")
+    if undeclared_order(fit):
+        found.append(
+            f"The tests hold in any order, but not the coefficients: {undeclared_order(fit)}"
+        )
     if np.isnan(adjusted).any():
         found.append(
             "The fit lies on a corner of max, min or abs, where standard errors do not exist."

@@ -21,7 +21,7 @@ class Scene(NamedTuple):
     stratified: bool
     margins: Any
     table: Any  # the very value that the labels describe
-    labelled: bool = False  # has the whole table names?
+    log: list | None = None  # of Readings and Marks, if the whole table has labels
     space: Any = None  # the whole table's cells and strata
     function: str = ""  # the ready-made function that is running
 
@@ -29,7 +29,7 @@ class Scene(NamedTuple):
 class Mark(NamedTuple):
     function: str
     call: int
-    # A level is "ordered", "scored", "spaced", "aligned", "positive" or an "event". A result is
+    # A level has the name of a Need, or is "scored", "spaced" or "aligned". A result is
     # "invariant" or "homogeneous" when strata are rescaled. The "total" is that of the argument.
     need: str
     axis: int | None = None

@@ -58,6 +58,11 @@ class Probes(NamedTuple):
     def rescale(self, x: np.ndarray) -> np.ndarray:
         return x * np.where(self.held, self.totals(self.points[0]) / self.totals(x), 1.0)
 
+    def more(self, count: int) -> np.ndarray:
+        """Further tables, scattered about the first."""
+        noise = np.random.default_rng(5).normal(0, 0.3, (count, len(self.stratum)))
+        return self.rescale(self.points[0] * np.exp(noise))
+
     def keep_totals(self, jacobian: np.ndarray, x: np.ndarray) -> np.ndarray:
         """Rows of ∂h/∂m times √m, less their parts along the imposed totals."""
         return np.sqrt(x) * (jacobian - self.held * self.totals(jacobian * x) / self.totals(x))

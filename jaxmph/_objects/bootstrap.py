@@ -38,6 +38,7 @@ class Bootstrap(Result):
     bias_error: Any = dataclasses.field(repr=False)
     replicates: int
     failed: int
+    direction: str
     values: np.ndarray = dataclasses.field(repr=False)
     _run: "_Run" = dataclasses.field(repr=False)
 
@@ -86,6 +87,7 @@ class Bootstrap(Result):
             method,
             (status >= 0)[()],
             run.fit.certified,
+            self.direction,
             status[()],
             names,
             False,
@@ -229,6 +231,7 @@ def bootstrap(
             bias_error,
             done,
             int((~known[:, wanted]).any(1).sum()),
+            "" if statistic is None else fit.setup.statistic(statistic).direction,
             kept.reshape(done, *shape),
             run,
         )

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._errors import InputError, InputWarning, warn
+from .._errors import InputError
 from .._functions import probes as probing
 from .._functions.capture import capture
 from .._functions.homogeneity import Scaling
@@ -15,8 +15,9 @@ from .._functions.probes import Probes
 from .._functions.program import Program, with_stand_ins
 from .._solver.problem import Function
 from .functions import OfCells
-from .labels import Labels, Order
 from .layout import Layout
+from .order_checks import order_dependent, readings_of_marks, same_values
+from .ordering import Reading, refusal, unsettled
 
 CHOICES = (
     'pass scale="p" if it is written for probabilities within strata, or scale="m" if it is '
@@ -71,44 +72,59 @@ def homogeneity_checks(
     ]
 
 
-def capture_checked(function: Callable, role: str, layout: Layout, probes: Probes) -> Program:
-    """Capture a function, and check whatever ready-made functions it calls."""
-    space = layout.space
+def scene_of(layout: Layout, table: Any, log: list) -> Scene:
+    space, stratified = layout.space, len(layout.fixed) > 1
+    return Scene(
+        space.labels, stratified, space.margins, table, log if space.labels.names else None, space
+    )
+
+
+def capture_checked(
+    function: Callable, role: str, layout: Layout, probes: Probes
+) -> tuple[Program, list[Reading]]:
+    """Capture a function, and check whatever ready-made functions it calls.
+
+    Also gives how those read the table's axes. A reading is unsettled only if it changes the value.
+    """
+    log: list = []
 
     def in_scene(table: Any) -> Any:
-        labels, stratified = space.labels, len(layout.fixed) > 1
-        with tracing(Scene(labels, stratified, space.margins, table, bool(labels.names), space)):
+        with tracing(scene_of(layout, table, log)):
             return function(table)
 
-    program, marked = capture(in_scene, space.example(), role)
-    if not marked:
-        return program
-    marked = [(mark, with_stand_ins(part)) for mark, part in marked]
-    calls: dict[tuple, dict[Mark, Program]] = defaultdict(dict)
-    for mark, part in marked:
-        calls[mark.function, mark.call][mark] = part
-    summed = OfCells(layout.placement(), tuple(part for _, part in marked), summed=True)
-    gradients = dict(
-        zip(
-            (mark for mark, _ in marked),
-            probing.linearised(summed, probes.points[0], program.reversible)[1],
-            strict=True,
-        )
-    )
+    program, marked = capture(in_scene, layout.space.example(), role)
+    readings = [entry for entry in log if isinstance(entry, Reading)]
+    parts = {mark: with_stand_ins(part) for mark, part in marked}
+    calls: dict[int, list[Mark]] = defaultdict(list)
+    for mark in dict.fromkeys([*parts, *(entry for entry in log if isinstance(entry, Mark))]):
+        calls[mark.call].append(mark)
+    gradients = {}
+    if parts:
+        summed = OfCells(layout.placement(), tuple(parts.values()), summed=True)
+        jacobian = probing.linearised(summed, probes.points[0], program.reversible)[1]
+        gradients = dict(zip(parts, jacobian, strict=True))
     with np.errstate(all="ignore"):
-        for (name, _), parts in calls.items():
-            _check_levels(
-                name, {mark: gradients[mark] for mark in parts if mark.axis is not None}, layout
-            )
-            results = [
-                (mark, part)
-                for mark, part in parts.items()
-                if mark.need in ("invariant", "homogeneous")
-            ]
-            totals = [gradients[mark] for mark in parts if mark.need == "total"]
+        for marks in calls.values():
+            readings += readings_of_marks(marks, gradients, layout)
+            results = [mark for mark in marks if mark.need in ("invariant", "homogeneous")]
+            totals = [gradients[mark] for mark in marks if mark.need == "total"]
             if results and all(_is_plain_sum(gradient) for gradient in totals):
-                _check_estimable(name, *results[0], layout, probes)
-    return program
+                _check_estimable(results[0].function, results[0], parts[results[0]], layout, probes)
+    settled = [reading for reading in readings if reading.levels is not None]
+    if len(settled) == len(readings):
+        return program, readings
+    placed = OfCells(layout.placement(), (with_stand_ins(program),))
+    values = probing.values(placed, probes.points)
+
+    def unchanged(reordered: OfCells) -> bool:
+        return same_values(values, probing.values(reordered, probes.points))
+
+    return program, settled + order_dependent(readings, placed, layout, unchanged)
+
+
+def require_settled(readings: list[Reading], layout: Layout) -> None:
+    if lacking := unsettled(readings):
+        raise InputError(refusal(lacking, layout.labels))
 
 
 def _is_plain_sum(gradient: np.ndarray) -> bool:
@@ -125,61 +141,4 @@ def _check_estimable(
         raise InputError(
             f"{name} is not estimable under this plan: it mixes strata, and so changes with their "
             "sizes; apply it within each stratum, or use a plan with one stratum"
-        )
-
-
-def _check_levels(name: str, gradients: dict[Mark, np.ndarray], layout: Layout) -> None:
-    """Trace each level that a function sees back to the table's own, and check those."""
-    labels = layout.labels
-    found: dict[tuple[str, int | None], list[np.ndarray]] = defaultdict(list)
-    for mark, gradient in gradients.items():
-        cells = layout.indices(np.flatnonzero(gradient > 1e-9 * gradient.max()))
-        found[mark.need, mark.axis].append(cells[cells[:, 0] >= 0])
-    shared = []
-    for (need, _), cells in found.items():
-        for axis in range(len(labels.shape)):
-            levels = [np.unique(each[:, axis]) for each in cells]
-            if len(levels) > 1 and sum(map(len, levels)) == len(np.unique(np.concatenate(levels))):
-                if need == "aligned":
-                    shared.append(
-                        (axis, [[labels.levels_of(axis)[i] for i in each] for each in levels])
-                    )
-                elif (
-                    np.diff(np.concatenate(levels)) > 0
-                ).all():  # else the user has reordered them
-                    require_order(name, need, labels, axis)
-    for axis, levels in shared[1:]:
-        if levels != shared[0][1]:
-            raise InputError(labels.unmatched(name, shared[0][0], axis))
-
-
-def require_order(name: str, need: str, labels: Labels, axis: int) -> None:
-    order, levels = labels.order(axis), list(labels.levels_of(axis))
-    if need == "scored" and list(labels.scores(axis)) != list(range(1, len(levels) + 1)):
-        raise InputError(
-            f"{name} is called on a rearranged table, so it cannot tell that {labels.name(axis)!r} "
-            f"has the scores {levels}; pass scores="
-        )
-    if need == "spaced" and np.ptp(np.diff(labels.scores(axis))) > 1e-9:
-        raise InputError(
-            f"{name} is called on a rearranged table, so it cannot tell that {labels.name(axis)!r} "
-            f"has the uneven levels {levels}; pass a matrix of weights"
-        )
-    if need == "event":
-        if order != Order.DECLARED:
-            warn(
-                f"{name} takes the first level of {labels.name(axis)!r}, {levels[0]!r}, as the "
-                "event; declare the order with levels= in tabulate, or --levels",
-                InputWarning,
-            )
-    elif order == Order.ALPHABETICAL or (need == "positive" and order == Order.NUMERIC):
-        what = (
-            "which level is the positive one, and takes the first"
-            if need == "positive"
-            else "the order of the levels"
-        )
-        raise InputError(
-            f"{name} depends on {what}, but no order was declared for {labels.name(axis)!r}, "
-            f"whose levels are {levels}; give the order with levels= in tabulate, or with "
-            "--levels on the command line"
         )

@@ -10,15 +10,20 @@ import numpy as np
 from .._errors import InputError, InputWarning, warn
 from .._solver.blocks import accelerator_memory
 from .._solver.compiled import is_traced
-from .labelled import labelled_array, require_no_totals
-from .labels import Labels, require_room
+from .labelled import labelled_array
+from .labels import Labels, Order, require_room
+from .records import Column
 from .table import Table
+from .totals import require_no_totals
 
 
-def read_counts(y: Any, *, batch: bool = False, name: str = "counts") -> tuple[Any, Labels]:
+def read_counts(
+    y: Any, *, batch: bool = False, name: str = "counts", levels: Any = None
+) -> tuple[Any, Labels]:
     """The counts and their labels: an array with a leading axis of tables, or a list of Tables.
 
-    Traced counts are not checked here; a bad one gets its status from the solver.
+    Traced counts are not checked here; a bad one gets its status from the solver. ``levels``
+    declares those of a pandas or xarray object.
     """
     if not jax.config.jax_enable_x64:  # type: ignore
         raise InputError("jaxmph needs 64-bit floats, but jax_enable_x64 has been switched off")
@@ -34,7 +39,7 @@ def read_counts(y: Any, *, batch: bool = False, name: str = "counts") -> tuple[A
             or (batch and tables is y and hasattr(tables[0], "to_numpy"))
         ):
             return _read_tables(tables)
-        y, labels = labelled_array(y, batch) or (y, None)
+        y, labels = labelled_array(y, batch, levels) or (y, None)
         traced = is_traced(y)
     counts: Any = (
         jnp.asarray(y, float) if traced else _as_numbers(y, None if batch else labels, name, batch)
@@ -51,9 +56,17 @@ def read_counts(y: Any, *, batch: bool = False, name: str = "counts") -> tuple[A
     require_room(labels.cells, "the table")
     if not traced and counts.size:
         _check_values(counts, lambda flags: first_cell(flags, labels, batch), name)
-        if labels.names:
-            require_no_totals(Table._from_array(np.asarray(counts).sum(0), labels))
+        if name == "counts" and Order.UNDECLARED in (labels.orders or ()):
+            _require_no_totals(np.asarray(counts).sum(0), labels)
     return counts, labels
+
+
+def _require_no_totals(counts: np.ndarray, labels: Labels) -> None:
+    columns = [
+        Column(codes.ravel(), list(labels.levels_of(axis)), labels.order(axis))
+        for axis, codes in enumerate(np.indices(labels.shape, np.int32))
+    ]
+    require_no_totals(labels.names or (), columns, counts.ravel())
 
 
 def as_array(counts: Any) -> Any:
@@ -73,10 +86,8 @@ def _read_tables(tables: Any) -> tuple[Any, Labels]:
         if not (table._counts >= 0).all() or np.isinf(table._counts).any():
             raise InputError("a Table holds counts that are negative or not finite")
         read.append(table)
-        if (table._labels.names, table._labels.levels) != (
-            read[0]._labels.names,
-            read[0]._labels.levels,
-        ):
+        ours, first = table._labels, read[0]._labels
+        if (ours.names, ours.levels, ours.orders) != (first.names, first.levels, first.orders):
             raise InputError(
                 f"table {len(read) - 1} has other axes or levels than the first; declare them with "
                 "levels="
@@ -89,6 +100,8 @@ def _as_numbers(y: Any, labels: Labels | None, name: str, batch: bool) -> Any:
         return y  # a batch that is on the device stays there
     if hasattr(y, "mask") and isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         raise InputError(f"some {name} are masked; fill them in, or declare structural_zeros")
+    if hasattr(y, "categories"):
+        raise InputError(f"a Categorical holds records, not {name}; make a table with tabulate")
     try:
         counts = np.asarray(y)
     except ValueError as error:

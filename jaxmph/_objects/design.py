@@ -9,6 +9,8 @@ import numpy as np
 
 from .._errors import InputError
 from .._solver.compiled import array_module, is_traced
+from .labels import is_number
+from .records import MISSING, columns_of, read_column
 
 MOST_ENTRIES = 2**27
 
@@ -68,9 +70,9 @@ def read_design(X: Any) -> Any:
 class NamedColumns:
     """Keeps the columns in their order, which a dict in a pytree would lose."""
 
-    columns: dict[str, np.ndarray]
+    columns: dict[str, Any]
 
-    def __call__(self, _: Any = None) -> dict[str, np.ndarray]:
+    def __call__(self, _: Any = None) -> dict[str, Any]:
         return self.columns
 
 
@@ -86,8 +88,24 @@ def read_columns(data: Any, role: str) -> dict[str, np.ndarray]:
 
 
 def read_covariates(data: Any) -> NamedColumns:
-    """A pandas index of labels is kept under the empty name, to match the rows with strata."""
-    columns, index = read_columns(data, "covariates"), getattr(data, "index", None)
+    """Numbers become arrays, and categories Columns, whose first level is the reference.
+
+    A pandas index of labels is kept under the empty name, to match the rows with strata.
+    """
+    read_columns(data, "covariates")
+    columns: dict[str, Any] = {}
+    for name, series in columns_of(data).items():
+        column = read_column(series, name)
+        if (column.codes == MISSING).any():
+            raise InputError(f"covariate {name!r} is missing in row {column.codes.argmin()}")
+        if column.categorical or not all(map(is_number, column.levels)):
+            columns[str(name)] = column
+        else:
+            numbers = np.array(column.levels)
+            columns[str(name)] = numbers.astype(
+                float if numbers.dtype == object else numbers.dtype
+            )[column.codes]
+    index = getattr(data, "index", None)
     if index is not None and type(index).__name__ != "RangeIndex":
         columns[""] = np.array(index.to_numpy(object))
     return NamedColumns(columns)

@@ -30,11 +30,19 @@ CELLS: dict[str, Callable[[Solved], Any]] = {
 }
 
 
-class Estimate(NamedTuple):
-    """A function of a fit, with its delta-method standard error."""
-
+class _Pair(NamedTuple):
     estimate: Any
     se: Any
+
+
+class Estimate(_Pair):
+    """A function of a fit and its delta-method standard error, which unpack as a pair."""
+
+    direction = ""  # the event and the groups, if the function has any
+
+    def __repr__(self) -> str:
+        pair = super().__repr__()
+        return f"{pair[:-1]}, direction={self.direction!r})" if self.direction else pair
 
 
 def _field(compute: Callable[[Solved], Any], doc: str) -> Any:
@@ -60,9 +68,17 @@ def _cell_field(name: str, doc: str) -> Any:
     return _field(compute, doc)
 
 
+def _beta(s: Solved) -> Any:
+    return s.delta(s.setup.reportable(s.setup.beta))
+
+
+def _link(s: Solved) -> Any:
+    return s.delta(s.setup.reportable(s.setup.link))
+
+
 def _link_residuals(s: Solved) -> Any:
-    value, _, se, _ = s.delta(s.setup.link)
-    difference = s.saturated().delta(s.setup.link).value - value
+    value, _, se, _ = _link(s)
+    difference = _link(s.saturated()).value - value
     return s.xp.where(se == 0, 0.0, difference / s.xp.where(se == 0, 1.0, se))
 
 
@@ -130,17 +146,15 @@ class Fit:
     )
 
     beta = _field(
-        lambda s: s.delta(s.setup.beta).value,
+        lambda s: _beta(s).value,
         "Coefficients: NaN if unidentified, infinite if zeros drive them off.",
     )
-    se_beta = _field(lambda s: s.delta(s.setup.beta).se, "Standard errors of the coefficients.")
-    fitted_link = _field(lambda s: s.delta(s.setup.link).value, "L(m), flattened.")
-    se_fitted_link = _field(
-        lambda s: s.delta(s.setup.link).se, "Standard errors of the fitted link."
-    )
-    observed_link = _field(lambda s: s.saturated().delta(s.setup.link).value, "L(y), flattened.")
+    se_beta = _field(lambda s: _beta(s).se, "Standard errors of the coefficients.")
+    fitted_link = _field(lambda s: _link(s).value, "L(m), flattened.")
+    se_fitted_link = _field(lambda s: _link(s).se, "Standard errors of the fitted link.")
+    observed_link = _field(lambda s: _link(s.saturated()).value, "L(y), flattened.")
     se_observed_link = _field(
-        lambda s: s.saturated().delta(s.setup.link).se, "Standard errors of the observed link."
+        lambda s: _link(s.saturated()).se, "Standard errors of the observed link."
     )
     link_residuals = _field(_link_residuals, "L(y) - L(m) over its standard error.")
 
@@ -170,12 +184,15 @@ class Fit:
 
     def estimate(self, function: Callable) -> Estimate:
         """Any function of the fit, on the model's scale, with its standard error."""
+        pinned = self._parts[0].setup.pinned(function) or function
 
         def compute(s: Solved) -> Estimate:
-            statistic = s.setup.statistic(function)
+            statistic = s.setup.statistic(pinned)
             return Estimate(*(x.reshape(len(x), *statistic.shape) for x in s.delta(statistic)[:2]))
 
-        return self._present(compute)
+        found = self._present(compute)
+        found.direction = self._parts[0].setup.statistic(pinned).direction
+        return found
 
     def covariance(self, of: str | Callable = "fitted") -> Any:
         """The covariance matrix of a quantity, flattened in row-major order.

@@ -14,7 +14,10 @@ from .._functions.survey import owners
 from .checks import capture_checked
 from .design import Names, read_design, require_design_room
 from .functions import OfCells
+from .labels import Labels
 from .layout import Layout
+from .ordering import Need, reading_order, scores_of_axis
+from .records import Column
 
 # A factor over the components of a link: its levels, and each component's level number or -1.
 Factor = tuple[list, np.ndarray]
@@ -37,7 +40,7 @@ def _block_matrix(
 
     found = []
     for link, X, covariates in blocks.parts:
-        part = OfCells(placed.place, (capture_checked(link, "link", layout, probes),))
+        part = OfCells(placed.place, (capture_checked(link, "link", layout, probes)[0],))
         found.append(design_matrix(X, link, covariates, part, layout, probes))
 
     require_design_room(*np.sum([X.shape for X, _ in found], 0))
@@ -62,9 +65,8 @@ def design_matrix(
     factors = Once(lambda: _factors(link, placed, layout, probes))
     size, coefficients = placed.programs[0].size, None
     if isinstance(X, str):
-        columns: Any = _from_formula(
-            X, factors()[0], _by_component(covariates, factors()[1], layout), size
-        )
+        by_component = _by_component(covariates, factors()[1], layout)
+        columns: Any = _from_formula(X, factors()[0], by_component, size, layout.labels)
     else:
         columns = X(layout.labels) if callable(X) else X
     if isinstance(columns, Mapping):
@@ -131,13 +133,13 @@ def _factors(
     return factors, stratum
 
 
-def _by_component(
-    covariates: Mapping | None, stratum: np.ndarray, layout: Layout
-) -> dict[str, np.ndarray]:
-    for name, values in (covariates or {}).items():
-        if len(values) != len(layout.fixed):
+def _by_component(covariates: Mapping | None, stratum: np.ndarray, layout: Layout) -> dict:
+    """Each covariate is an array of numbers, or a Column of categories."""
+    covariates, names = dict(covariates or {}), layout.space.plan.names
+    for name, values in covariates.items():
+        if len(_listed(values)) != len(layout.fixed):
             raise InputError(
-                f"covariate {name!r} has {len(values)} values, but the plan has "
+                f"covariate {name!r} has {len(_listed(values))} values, but the plan has "
                 f"{len(layout.fixed)} strata"
             )
         if (stratum < 0).any():
@@ -145,41 +147,62 @@ def _by_component(
                 f"covariates belong to strata, but component {stratum.argmin()} of the link "
                 "involves several"
             )
-    covariates, names = dict(covariates or {}), layout.space.plan.names
     axes = [name for name in layout.labels.names or () if name in covariates]
     keys = [covariates.pop("", np.zeros(0)).tolist()]
     for order in itertools.permutations(axes):  # rows that name their strata go with those
         keys.append(
             [
                 key[0] if len(key) == 1 else key
-                for key in zip(*(covariates[a].tolist() for a in order), strict=True)
+                for key in zip(*(_listed(covariates[a]) for a in order), strict=True)
             ]
         )
     if layout.labels.names and (named := [each for each in keys if set(each) == set(names)]):
         rows = {key: row for row, key in enumerate(named[-1])}
         stratum = np.array([rows[name] for name in names])[stratum]
-    return {name: values[stratum] for name, values in covariates.items()}
+    return {
+        name: values.rows(stratum) if isinstance(values, Column) else values[stratum]
+        for name, values in covariates.items()
+    }
+
+
+def _listed(covariate: Column | np.ndarray) -> list:
+    if isinstance(covariate, Column):
+        return [covariate.levels[code] for code in covariate.codes]
+    return covariate.tolist()
 
 
 def _from_formula(
-    formula: str, factors: dict[str, Factor], covariates: dict, size: int
+    formula: str, factors: dict[str, Factor], covariates: dict, size: int, labels: Labels
 ) -> dict[str, np.ndarray]:
     import formulaic
     import pandas as pd
 
-    data = pd.DataFrame(covariates, index=range(size))
+    factors = factors | {
+        name: (values.levels, values.codes)
+        for name, values in covariates.items()
+        if isinstance(values, Column)
+    }
+    numeric = {name: each for name, each in covariates.items() if not isinstance(each, Column)}
+    data = pd.DataFrame(numeric, index=range(size))
     for name, (levels, codes) in factors.items():
         if name not in data:
             data[name] = pd.Categorical.from_codes(codes, levels).remove_unused_categories()
 
     def score(factor: Any) -> np.ndarray:
         """A factor's own numbers, or else 1, 2, ... in the order of its levels."""
-        levels = pd.Index(factors[factor.name][0])
-        return (
-            np.asarray(factor, float)
-            if levels.dtype.kind in "iuf"
-            else levels.get_indexer(factor) + 1.0
-        )
+        name, (levels, codes) = factor.name, factors[factor.name]
+        if name in covariates:
+            own = Labels.of([name], [levels], [covariates[name].order])
+            if reading_order(own, 0, Need.ORDER) is None:
+                raise InputError(
+                    f"score({name}) depends on the order of {levels}; make that covariate an "
+                    "ordered categorical, or give numbers"
+                )
+        elif name in (labels.names or ()):
+            own = labels.of_axes([labels.position(name)])
+        else:
+            own = Labels.declared({name: levels})
+        return np.append(scores_of_axis(own, 0, None, "score"), np.nan)[codes]
 
     context: dict[str, Callable] = {"score": score}
     try:

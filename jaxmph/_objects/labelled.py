@@ -1,115 +1,152 @@
-"""Read a pandas crosstab or an xarray DataArray, and refuse a table that includes its totals."""
+"""Read the labels of a pandas or xarray object, and put its values where they belong."""
 
-import numbers
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from .._errors import InputError
-from .labels import Labels, Order
+from .labels import Labels, Order, require_room
+from .records import MISSING, Column, as_series, cell_numbers, declare, read_column
 
-TOTALS = {"all", "total", "totals", "sum", "grand total", "row total", "column total", "overall"}
+MOST_UNNAMED_ROWS = 30  # more, numbered under named columns, are records that lost their order
+
+Side = list[tuple[Any, Column]]  # the variables along one axis of the object, and their names
 
 
-def labelled_array(y: Any, batch: bool) -> tuple[Any, Labels] | None:
+def labelled_array(y: Any, batch: bool, levels: Any = None) -> tuple[Any, Labels] | None:
     """The values and labels of a labelled array; None for anything else."""
     if hasattr(y, "dims") and hasattr(y, "get_index"):
-        indexes = [y.get_index(name).rename(name) for name in y.dims[batch:]]
-        return y.values, _labels(indexes)
-    if not hasattr(y, "axes") or not hasattr(y, "to_numpy") or batch:
+        values = y.values
+        sides = [
+            _side(y.indexes[name].rename(name) if _is_flat(y.indexes[name]) else y.indexes[name])
+            if name in y.indexes
+            else _unlabelled(name, y.sizes[name])
+            for name in y.dims[batch:]
+        ]
+    elif hasattr(y, "axes") and hasattr(y, "to_numpy") and not batch:
+        _require_counts(y)
+        if all(map(_is_default, y.axes)):
+            return None
+        values = y.to_numpy()
+        sides = [
+            _unlabelled(None, len(index)) if _is_default(index) else _side(index)
+            for index in y.axes
+        ]
+    else:
         return None
-    import pandas as pd
-
-    if all(isinstance(index, pd.RangeIndex) for index in y.axes) and not any(
-        index.name for index in y.axes
-    ):
-        return None
-    if (
-        y.ndim == 2
-        and isinstance(y.index, pd.RangeIndex)
-        and y.index.name is None
-        and y.columns.name is None
-    ):
-        raise InputError(
-            "this data frame has named columns but no row labels, so it looks like records; make "
-            "a table of it with tabulate, or pass its .to_numpy() if it holds counts"
-        )
-    indexes, values = [], y.to_numpy()
-    for axis, index in enumerate(y.axes):
-        if not isinstance(index, pd.MultiIndex):
-            indexes.append(index)
-            continue
-        # Several variables share this side; combinations that were never seen are empty cells.
-        for level in range(index.nlevels):
-            _require_no_total_label(index.get_level_values(level).unique(), index.names[level])
-        if index.has_duplicates:
-            raise InputError(f"the labels {index[index.duplicated()][0]} appear twice")
-        used = index.remove_unused_levels()
-        parts = [level.rename(name) for level, name in zip(used.levels, used.names, strict=True)]
-        if any((codes < 0).any() for codes in used.codes):
-            raise InputError("a row or column has a missing label")
-        full = np.zeros(
-            (int(np.prod([len(part) for part in parts])), *np.delete(values.shape, axis)),
-            values.dtype,
-        )
-        full[np.ravel_multi_index(used.codes, [len(part) for part in parts])] = np.moveaxis(
-            values, axis, 0
-        )
-        indexes, values = [*indexes, *parts], np.moveaxis(full, 0, axis)
-    labels = _labels(indexes)
-    return values.reshape(labels.shape), labels
+    variables = [variable for side in sides for variable in side]
+    names = [f"axis{i}" if name is None else str(name) for i, (name, _) in enumerate(variables)]
+    names, columns = with_declared(names, [column for _, column in variables], levels)
+    for name, column in zip(names, columns, strict=True):
+        if (column.codes == MISSING).any():
+            raise InputError(
+                f"a label of {name!r} is missing or empty; leave out any totals and missing "
+                "values, or give them a label"
+            )
+    labels = Labels.of(names, [each.levels for each in columns], [each.order for each in columns])
+    require_room(labels.cells, "the table", "use tabulate on its long form, with counts=")
+    remaining = iter(columns)
+    for axis, side in enumerate(sides, batch):
+        values = _spread(values, axis, [next(remaining) for _ in side])
+    return values.reshape(*values.shape[:batch], *labels.shape), labels
 
 
-def _labels(indexes: list) -> Labels:
-    names = [
-        f"axis{axis}" if index.name is None else index.name for axis, index in enumerate(indexes)
-    ]
-    for name, index in zip(names, indexes, strict=True):
-        if index.hasnans:
-            raise InputError(f"a level of {name!r} is missing; drop it or give it a label")
-    levels = [index.tolist() for index in indexes]
-    orders = [
-        order_of(each, getattr(index, "ordered", False))
-        for each, index in zip(levels, indexes, strict=True)
-    ]
-    return Labels.of(names, levels, orders)
+def _is_flat(index: Any) -> bool:
+    return index.nlevels == 1
 
 
-def order_of(levels: list, ordered: bool = False) -> Order:
-    """Levels that are not in sorted order were put that way on purpose."""
-    numeric = all(isinstance(level, numbers.Real) for level in levels)
-    if ordered or levels != sorted(levels, key=None if numeric else str):
-        return Order.DECLARED
-    return Order.NUMERIC if numeric else Order.ALPHABETICAL
-
-
-def _require_no_total_label(levels: Any, name: Any) -> None:
-    if len(levels) > 2 and levels[-1] == "All":
-        raise InputError(_totals_message(levels[-1], name))
-
-
-def require_no_totals(table: Any) -> None:
-    """A total is the sum of the other levels, and is named like one or ends every axis."""
-    labels, indices, counts = table._labels, table._indices, table._counts
-    found = {}
-    for axis, length in enumerate(labels.shape):
-        levels, sums = labels.levels_of(axis), np.bincount(indices[:, axis], counts, length)
-        for level in np.flatnonzero(np.isclose(2 * sums, sums.sum(), rtol=1e-3) & (sums > 0)):
-            named = str(levels[level]).strip().casefold() in TOTALS
-            signed = np.where(indices[:, axis] == level, -counts, counts)
-            rest = np.unique(np.delete(indices, axis, 1), axis=0, return_inverse=True)[1].ravel()
-            if named:
-                raise InputError(_totals_message(levels[level], labels.name(axis)))
-            if length > 2 and np.allclose(np.bincount(rest, signed), 0):
-                found[axis] = levels[level]
-    last = {labels.levels_of(axis)[-1] for axis in range(len(labels.shape))}
-    everywhere = len(found) == len(labels.shape) > 1 and set(found.values()) == last
-    if everywhere and len(last) == 1 and isinstance(found[0], str):
-        raise InputError(_totals_message(found[0], labels.name(0)))
-
-
-def _totals_message(level: Any, name: Any) -> str:
+def _is_default(index: Any) -> bool:
+    """Has pandas only numbered the rows?"""
     return (
-        f"the level {level!r} of {name!r} holds totals, not a category; remove the totals rows and "
-        "columns"
+        type(index).__name__ == "RangeIndex"
+        and index.name is None
+        and index.step == 1
+        and (index.start == 0)
     )
+
+
+def _require_counts(y: Any) -> None:
+    if y.ndim == 1:
+        records = y.dtype.name == "category"
+    else:
+        numbered = y.index.name is None and y.index.dtype.kind in "iu"
+        unlabelled = _is_default(y.index) or (numbered and len(y) > MOST_UNNAMED_ROWS)
+        records = unlabelled and not _is_default(y.columns) and not any(y.columns.names)
+    if records:
+        raise InputError(
+            "this looks like records, not counts with labelled rows; make a table of it with "
+            "tabulate, or if it holds counts, name its index or pass its .to_numpy()"
+        )
+
+
+def _unlabelled(name: Any, length: int) -> Side:
+    return [(name, Column(np.arange(length), list(range(length)), Order.POSITIONAL))]
+
+
+def _side(index: Any) -> Side:
+    """Levels stand as they are shown, unless their categories are ordered or no order shows."""
+    if index.has_duplicates:
+        raise InputError(f"the label {index[index.duplicated()].tolist()[0]!r} appears twice")
+    if not len(index):
+        raise InputError("the table has no cells")
+    listed = [
+        read_column(as_series(index.get_level_values(i)), name)
+        for i, name in enumerate(index.names)
+    ]
+    listed = [
+        each if each.order == Order.DECLARED else each.with_levels(each.used_levels())
+        for each in listed
+    ]
+    shown = [each if each.order == Order.DECLARED else each.as_shown() for each in listed]
+    columns = shown if _is_flat(index) or (_nested(shown) and not _nested(listed)) else listed
+    return list(zip(index.names, columns, strict=True))
+
+
+def _nested(columns: list[Column]) -> bool:
+    """Do the rows run through the levels in order? Those of value_counts do not."""
+    cells = cell_numbers([column.codes for column in columns], len(columns[0].codes))
+    return bool((np.diff(cells) > 0).all())
+
+
+def _spread(values: np.ndarray, axis: int, columns: list[Column]) -> np.ndarray:
+    """A place along this axis for every combination of levels; those not listed are empty."""
+    lengths = [len(column.levels) for column in columns]
+    places = np.ravel_multi_index([column.codes for column in columns], lengths)
+    if np.array_equal(places, np.arange(math.prod(lengths))):
+        return values
+    listed = np.moveaxis(values, axis, 0)
+    full = np.zeros((math.prod(lengths), *listed.shape[1:]), values.dtype)
+    full[places] = listed
+    return np.moveaxis(full, 0, axis)
+
+
+def with_declared(
+    names: Sequence[str], columns: Sequence[Column], levels: Any
+) -> tuple[list[str], list[Column]]:
+    """Apply ``levels`` by label. If it has an entry for each axis and other names, it renames."""
+    if not isinstance(levels, Mapping):
+        levels = dict.fromkeys(names, levels)
+    declared = {str(name): each for name, each in levels.items()}
+    if unknown := [name for name in declared if name not in names]:
+        in_turn = len(declared) == len(names) and all(
+            new == old or new not in names for new, old in zip(declared, names, strict=True)
+        )
+        if not in_turn:
+            raise InputError(f"there is no axis {unknown[0]!r}; the axes are {', '.join(names)}")
+        names = list(declared)
+    return list(names), [
+        _declared(column, name, declared.get(name))
+        for name, column in zip(names, columns, strict=True)
+    ]
+
+
+def _declared(column: Column, name: str, levels: Sequence | None) -> Column:
+    if levels is None:
+        return column
+    if column.order == Order.POSITIONAL:
+        if len(levels) != len(column.levels):
+            raise InputError(f"{name!r} has {len(column.levels)} levels, not {len(levels)}")
+        column = column._replace(levels=list(levels))
+    return declare(column, name, levels)

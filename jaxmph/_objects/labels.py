@@ -5,6 +5,7 @@ import math
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -17,11 +18,26 @@ MOST_CELLS = 2**24
 
 
 class Order(enum.Enum):
-    """Where the order of an axis's levels came from."""
+    """Whether the order in which an axis's levels are laid out means anything."""
 
     DECLARED = 1
-    NUMERIC = 2
-    ALPHABETICAL = 3
+    UNDECLARED = 2
+    POSITIONAL = 3  # the axis has no labels
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | Decimal)
+
+
+def ascend_by_nature(levels: Sequence) -> bool:
+    """Are these numbers, dates or intervals, rather than text?"""
+    if any(isinstance(level, str | bytes | tuple | frozenset) for level in levels):
+        return False
+    try:
+        sorted(levels)
+    except TypeError:
+        return False
+    return True
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +76,11 @@ class Labels:
         return cls(tuple(map(len, levels)), names, levels, tuple(orders))
 
     @classmethod
-    def declared(cls, levels: Mapping[str, Sequence]) -> "Labels":
+    def declared(cls, levels: Any) -> "Labels":
         if not isinstance(levels, Mapping):
-            raise InputError("levels must map the name of each axis to its levels")
+            raise InputError(
+                "for an array with no labels, levels must map the name of each axis to its levels"
+            )
         return cls.of(list(levels), list(levels.values()), [Order.DECLARED] * len(levels))
 
     @property
@@ -100,13 +118,13 @@ class Labels:
         return range(self.shape[axis]) if self.levels is None else self.levels[axis]
 
     def order(self, axis: int) -> Order:
-        return Order.DECLARED if self.orders is None else self.orders[axis]
+        return Order.POSITIONAL if self.orders is None else self.orders[axis]
 
-    def scores(self, axis: int) -> np.ndarray:
-        """The levels themselves if they are numbers, and otherwise 1, 2, ..."""
-        if self.levels and all(isinstance(level, numbers.Real) for level in self.levels[axis]):
-            return np.array(self.levels[axis], float)
-        return np.arange(1.0, self.shape[axis] + 1)
+    def numbers(self, axis: int) -> np.ndarray | None:
+        """The levels, if they are numbers."""
+        if self.order(axis) != Order.POSITIONAL and all(map(is_number, self.levels_of(axis))):
+            return np.array(self.levels_of(axis), float)
+        return None
 
     def of_axes(self, axes: Sequence[int]) -> "Labels":
         if self.names is None:
@@ -130,7 +148,8 @@ class Labels:
             "levels "
             f"in the same order, but they have {ours} and "
             f"{theirs}{f', so {odd} are unmatched' if odd else ''}; "
-            "give one list for both with levels= in tabulate, or with --levels on the command line"
+            "give one list for both with levels= in tabulate or Table, or with --levels on the "
+            "command line"
         )
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._functions import probes as probing
 from .._functions.homogeneity import Scaling
+from .._functions.marks import tracing
 from .._functions.probes import Probes
 from .._functions.program import Program, with_stand_ins
 from .._functions.snapshot import Memo
@@ -15,12 +16,14 @@ from .._functions.survey import Form, geometry, geometry_of, owners, survey
 from .._solver.compiled import is_traced, on_device
 from .._solver.kinks import Smoothness
 from .._solver.problem import GroupedLink, Problem, Written
-from .checks import RESCALED, Check, capture_checked, homogeneity_checks
+from .checks import RESCALED, Check, capture_checked, homogeneity_checks, require_settled, scene_of
 from .design import Design, complement, decompose
 from .formulas import design_matrix
 from .functions import Coefficients, Constraints, Logs, OfCells
-from .labels import Labels
+from .labels import MOST_CELLS, Labels
 from .layout import Layout, Space, Subset
+from .order_checks import MOST_COMPARED, order_dependent, same_constraints
+from .ordering import Reading, direction_of, refusal, unsettled
 from .plan import Plan
 from .pricing import covering_cells
 from .setup import Scale, Setup, Statistic, require_jacobian_room, require_piece_room
@@ -68,11 +71,13 @@ class _Posing:
         )
         held = layout.fixed[layout.stratum] | (given.scale != "m")
         self.probes = probing.make_probes(layout.stratum, held, given.scale == "p")
-        self.programs: dict[str, Program] = {
-            role: capture_checked(function, role, layout, self.probes)
-            for role in ROLES
-            if (function := getattr(given, role)) is not None
-        }
+        self.programs: dict[str, Program] = {}
+        self.readings: dict[str, list[Reading]] = {role: [] for role in ROLES}
+        for role in ROLES:
+            if (function := getattr(given, role)) is not None:
+                captured = capture_checked(function, role, layout, self.probes)
+                self.programs[role], self.readings[role] = captured
+        require_settled(self.readings["inequality"], layout)
         self.sizes = [self.programs[role].size if role in self.programs else 0 for role in ROLES]
         require_jacobian_room(self.sizes[0] + self.sizes[2], layout.size)
         self.functions = OfCells(layout.placement(), tuple(self.programs.values()))
@@ -96,6 +101,8 @@ class _Posing:
     def setup(self) -> Setup:
         given, layout, slacks = self.given, self.layout, self.sizes[2]
         link, beta, design = self._link()
+        self._require_one_model(design)
+        lacking = unsettled(self.readings["link"])
         family = self._family(design) if self.programs else "MPH"
         grouped = self._grouped(link, design) if link and design and self.probed else None
         constraints, rows, form = grouped[1:] if grouped else self._dense(design)
@@ -137,7 +144,31 @@ class _Posing:
             design,
             shortcut,
             layers=self._layers(),
+            direction=direction_of([each for role in ROLES for each in self.readings[role]]),
+            undeclared=refusal(lacking, layout.labels) if lacking else "",
         )
+
+    def _require_one_model(self, design: Design | None) -> None:
+        """An undeclared order may change the coefficients, but not the model itself."""
+        readings = unsettled(self.readings["h"] + self.readings["link"])
+        rows = self.sizes[0] + self.sizes[1]
+        count = 2 * rows + probing.COUNT
+        small = rows <= MOST_COMPARED and count * self.layout.size <= MOST_CELLS
+        if readings and self.probed and small:
+            points = self.probes.more(count)
+
+            def constraints(functions: OfCells) -> np.ndarray:
+                h, link, _ = self._by_role(probing.values(functions, points))
+                return h if design is None else np.hstack([h, design.residuals(link)])
+
+            own = constraints(self.functions)
+            readings = order_dependent(
+                readings,
+                self.functions,
+                self.layout,
+                lambda reordered: same_constraints(own, constraints(reordered)),
+            )
+        require_settled(readings, self.layout)
 
     def _layers(self) -> tuple[int, ...] | None:
         """The axes that tell apart the 2 x 2 tables of a ready-made model for several of them."""
@@ -192,9 +223,12 @@ class _Posing:
         if (program := self.programs.get("link")) is None:
             return None, None, None
         placed = OfCells(self.functions.place, (program,))
-        X, names = design_matrix(
-            self.given.X, self.given.link, self.given.covariates, placed, self.layout, self.probes
-        )
+        given, log = self.given, []
+        with tracing(scene_of(self.layout, None, log)):
+            X, names = design_matrix(
+                given.X, given.link, given.covariates, placed, self.layout, self.probes
+            )
+        self.readings["link"] += log
         if kept is not None:
             X, placed, names = X[kept], replace(placed, kept=kept), names.keeping(kept)
         design = decompose(X, names)
@@ -206,6 +240,7 @@ class _Posing:
                 program.reversible,
                 geometry_of(function, [program], self.probes),
                 program.smoothness,
+                direction_of(self.readings["link"]),
             )
             for function, size in zip((placed, coefficients), X.shape, strict=True)
         )

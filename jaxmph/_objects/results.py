@@ -36,11 +36,23 @@ class Result:
         def show(value: Any) -> str:
             if isinstance(value, np.ndarray):
                 return np.array2string(value, precision=6, threshold=12, separator=", ")
+            if isinstance(value, str) and " " in value:
+                return repr(value)
             return f"{value:.6g}" if isinstance(value, float) else str(value)
 
-        fields = [field.name for field in dataclasses.fields(self) if field.repr]
-        shown = ", ".join(f"{name}={show(getattr(self, name))}" for name in fields)
+        shown = ", ".join(f"{name}={show(value)}" for name, value in shown_fields(self).items())
         return f"{type(self).__name__}({shown})"
+
+
+def shown_fields(result: Result) -> dict[str, Any]:
+    shown = {
+        field.name: getattr(result, field.name)
+        for field in dataclasses.fields(result)
+        if field.repr
+    }
+    if shown.get("direction") == "":  # most statistics have none
+        del shown["direction"]
+    return shown
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -54,6 +66,7 @@ class Interval(Result):
 
     Where ``connected`` is false, the accepted values have gaps and the interval is their hull.
     Where ``certified`` is false, the search for cells that need mass was heuristic.
+    ``direction`` names the event and the groups, if the statistic has any.
     """
 
     estimate: Any
@@ -63,6 +76,7 @@ class Interval(Result):
     method: str
     connected: Any
     certified: bool
+    direction: str
     status: Any = dataclasses.field(repr=False)
     _names: list[str] | None = dataclasses.field(repr=False)  # of the components
     _batch: bool = dataclasses.field(repr=False)
@@ -90,6 +104,7 @@ class Test(Result):
     alternative: str
     method: str
     certified: bool
+    direction: str
     status: Any = dataclasses.field(repr=False)
     _names: list[str] | None = dataclasses.field(repr=False)  # of the components
     _batch: bool = dataclasses.field(repr=False)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,12 +16,14 @@ from .._functions.survey import geometry_of
 from .._solver.compiled import is_traced
 from .._solver.kinks import Smoothness
 from .._solver.problem import Function, Geometry, Problem
-from .checks import capture_checked, require_order_zero
+from .checks import capture_checked, require_order_zero, require_settled
 from .design import Design, complement
 from .functions import AtStructuralZeros, Cells, Component, Constraints, OfCells
 from .layout import Layout, Subset
+from .ordering import direction_of
 from .placement import replace_placements
 
+T = TypeVar("T")
 Scale = Literal["p", "m"] | None
 MOST_CONSTRAINTS = 5000
 MOST_DERIVATIVES = 2**27
@@ -36,6 +38,7 @@ class Statistic(NamedTuple):
     reverse: bool  # may its derivatives use reverse mode?
     form: Callable[[], tuple[Geometry, bool]] = lambda: ("curved", False)
     smoothness: Smoothness = Smoothness()
+    direction: str = ""  # the event and the groups
 
 
 Asked = Callable | str | Statistic  # a user's function, a name, or a function already captured
@@ -59,6 +62,8 @@ class Setup:
     design: Design | None = None
     shortcut: Problem | None = None  # has the same solutions, and finds them sooner
     layers: tuple[int, ...] | None = None  # the axes that tell its 2 x 2 tables apart, if known
+    direction: str = ""  # the event and the groups of the model's functions
+    undeclared: str = ""  # the refusal of the link and β, if only they depend on an unknown order
     watch: Callable[..., None] = _unwatched  # is told of every solution
     exact_search: bool = True  # is a solution on these cells sure to hold for the whole table?
     whole: "Setup | None" = None  # the setup that this one restricts to a working set
@@ -196,18 +201,32 @@ class Setup:
             raise InputError(
                 f"this model has no {name!r}; give one of: a function of the table{choices}"
             )
-        return known[name]
+        return self.reportable(known[name])
+
+    def reportable(self, statistic: T) -> T:
+        """The link or β, unless it depends on an order that was not declared."""
+        if self.undeclared:
+            raise InputError(self.undeclared)
+        return statistic
 
     def _capture(self, function: Callable) -> Statistic:
         layout = self.layout
-        program = capture_checked(function, "the statistic", layout, self.probes)
+        program, readings = capture_checked(function, "the statistic", layout, self.probes)
+        require_settled(readings, layout)
         placed = OfCells(layout.placement(), (program,))
         if layout.space.impossible is not None:
             placed = AtStructuralZeros(placed, OfCells(layout.placement(0.0), (program,)))
         if self.scale is None:
             require_order_zero(placed, program, self.probes)
         form = geometry_of(placed, [program], self.probes)
-        return Statistic(placed, program.shape, program.reversible, form, program.smoothness)
+        return Statistic(
+            placed,
+            program.shape,
+            program.reversible,
+            form,
+            program.smoothness,
+            direction_of(readings),
+        )
 
 
 def _ungrouped(problem: Problem) -> Problem:

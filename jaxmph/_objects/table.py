@@ -9,19 +9,25 @@ import numpy as np
 
 from .._errors import InputError
 from .._solver.compiled import is_traced
+from .labelled import with_declared
 from .labels import Axis, Labels, require_room
+from .records import Column, cell_numbers
 
 
 @jax.tree_util.register_pytree_node_class
 class Table:
     """A contingency table with named axes and labelled levels. ``numpy.asarray`` gives the counts.
 
-    Make one from records with ``tabulate``, or from an array of counts as here.
+    Make one from records with ``tabulate``, or from counts as here.
 
     Parameters
     ----------
+    counts
+        An array, a pandas or xarray object with labels, or another Table.
     levels
-        For each axis in turn, its name and its levels, in their meaningful order.
+        Each axis's name and its levels in their meaningful order, the event or the first group
+        first. An array needs them for every axis in turn. Labelled counts are rearranged by label,
+        and may have them for only some axes, or one list for all.
 
     Examples
     --------
@@ -34,18 +40,34 @@ class Table:
     _indices: Any  # (observed cells, axes)
     _counts: Any
     _labels: Labels
+    _dropped = 0.0
 
-    def __init__(self, counts: Any, levels: Mapping[str, Sequence[Hashable]]) -> None:
+    def __init__(
+        self, counts: Any, levels: Mapping[str, Sequence[Hashable]] | Sequence | None = None
+    ) -> None:
         from .counts import read_counts
 
-        values = read_counts(counts)[0][0]
-        labels = Labels.declared(levels)
-        if labels.shape != values.shape:
+        if isinstance(counts, Table):
+            vars(self).update(vars(counts._with_levels(levels)), _dropped=counts.dropped)
+            return
+        values, labels = read_counts(counts, levels=levels)
+        if labels.names is None:
+            labels = Labels.declared(levels)
+        if labels.shape != values[0].shape:
             raise InputError(
                 f"the levels describe a table of shape {labels.shape}, but the counts have shape "
-                f"{values.shape}"
+                f"{values[0].shape}"
             )
-        vars(self).update(vars(Table._from_array(values, labels)))
+        vars(self).update(vars(Table._from_array(values[0], labels)))
+
+    def _with_levels(self, levels: Any) -> "Table":
+        columns = [
+            Column(codes, list(self._labels.levels_of(axis)), self._labels.order(axis))
+            for axis, codes in enumerate(np.asarray(self._indices).T)
+        ]
+        names, columns = with_declared(self.names, columns, levels)
+        codes, found, orders, _ = zip(*columns, strict=True)
+        return Table._from_records(codes, self._counts, Labels.of(names, found, orders))
 
     @classmethod
     def _from_cells(cls, indices: Any, counts: Any, labels: Labels) -> "Table":
@@ -69,12 +91,8 @@ class Table:
                 np.ravel_multi_index(tuple(codes), labels.shape), weights, labels.cells
             )
             return cls._from_array(counts.reshape(labels.shape), labels)
-        key, span = np.zeros(len(codes[0]), np.int64), 1
-        for code, length in zip(codes, labels.shape, strict=True):
-            if span * length >= 2**62:  # renumber the combinations so far, lest the key overflow
-                key, span = np.unique(key, return_inverse=True)[1], len(key)
-            key, span = key * length + code, span * length
-        _, first, cell = np.unique(key, return_index=True, return_inverse=True)
+        cell = cell_numbers(codes, len(codes[0]))
+        first = np.unique(cell, return_index=True)[1]
         counts = np.bincount(cell, weights).astype(float)
         indices = np.stack([code[first] for code in codes], 1).astype(int)
         return cls._from_cells(indices[counts != 0], counts[counts != 0], labels)
@@ -100,6 +118,11 @@ class Table:
     @property
     def total(self) -> Any:
         return self._counts.sum()
+
+    @property
+    def dropped(self) -> float:
+        """How many records ``tabulate`` left out for their missing values."""
+        return self._dropped
 
     @property
     def counts(self) -> Any:

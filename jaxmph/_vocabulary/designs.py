@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from .._errors import InputError
-from .._objects.checks import require_order
 from .._objects.design import require_design_room
 from .._objects.labels import Labels
+from .._objects.ordering import matching
 
 Columns = dict[str, np.ndarray]
 
@@ -49,22 +49,9 @@ def level_name(labels: Labels, axis: int, level: int) -> str:
     return f"{labels.name(axis)}[{labels.levels_of(axis)[level]}]"
 
 
-def two_way(name: str, labels: Labels, square: bool = False) -> np.ndarray:
-    """The row and the column of each cell."""
+def two_way(name: str, labels: Labels, square: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the column of each cell; in a square table, both count the rows' levels."""
     if len(labels.shape) != 2:
         raise InputError(f"{name} needs a two-way table, not one of shape {labels.shape}")
-    if square and labels.levels and labels.levels[0] != labels.levels[1]:
-        raise InputError(labels.unmatched(name, 0, 1))
-    if square and labels.shape[0] != labels.shape[1]:
-        raise InputError(f"{name} needs a square table, not one of shape {labels.shape}")
-    return np.indices(labels.shape)
-
-
-def scores(name: str, labels: Labels, axis: int, given: Sequence[float] | None) -> np.ndarray:
-    require_order(name, "ordered", labels, axis)
-    if given is not None and np.shape(given) != (labels.shape[axis],):
-        raise InputError(
-            f"{name} needs one score for each of the {labels.shape[axis]} levels of "
-            f"{labels.name(axis)}"
-        )
-    return labels.scores(axis) if given is None else np.array(given, float)
+    rows, columns = np.indices(labels.shape)
+    return rows, np.argsort(matching(labels, 0, 1, name))[columns] if square else columns

@@ -2,17 +2,20 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar, cast
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from .._errors import InputError
-from .._functions.marks import Mark, Scene, calls, scene, tracing
+from .._functions.marks import Mark, calls, scene, tracing
 from .._objects.counts import as_array, read_counts
 from .._objects.labels import Axis, Labels
 from .._objects.layout import Space
+from .._objects.ordering import Need, levels_in_order, matching, scores_of_axis
 from .._objects.placement import margin_of
 from .._objects.posing import Specification, set_up
 from .._objects.solving import variables
@@ -62,13 +65,25 @@ def _call(function: Callable, wants: _Wants, table: Any, arguments: tuple, optio
         if not (wants.margins and here and here.margins and isinstance(table, tuple)):
             table = _as_table(name, table, wants.shape)
         if wants.square:
-            needs_shared_levels(table, range(2), name)
-        found = function(table, *arguments, **options)
+            found = _call_on_square(
+                lambda square: function(square, *arguments, **options), table, name
+            )
+        else:
+            found = function(table, *arguments, **options)
     if here and here.stratified and wants.result and not isinstance(table, tuple):
         call = next(calls)
         Mark(name, call, "total").put_on(table.sum())
         Mark(name, call, wants.result).put_on(found)
     return found
+
+
+def _call_on_square(function: Callable, table: Any, name: str) -> Any:
+    """Its columns are put in the order of its rows."""
+    labels, (_, columns) = labels_of(table), shared_levels(table, (0, 1), name)
+    if labels.levels is None or labels.levels[0] == labels.levels[1]:
+        return function(table)
+    square = replace(labels, levels=(labels.levels[0],) * 2)
+    return call_on_part(function, table[:, columns], square)
 
 
 def _of_labelled(function: Callable, table: Any) -> Array:
@@ -144,38 +159,57 @@ def margin(table: Any, axes: Sequence[int]) -> Array:
 def call_on_part(function: Callable, part: Array, labels: Labels) -> Any:
     """Call a function on part of a table, so that it knows that part's labels."""
     here = scene.get()
-    with tracing(here and Scene(labels, here.stratified, None, part, labelled=here.labelled)):
+    with tracing(here and here._replace(labels=labels, margins=None, table=part)):
         return function(part)
 
 
-def needs(need: str, table: Any, axes: Sequence[int]) -> None:
-    """Mark the levels of these axes with one of the needs that ``Mark`` lists."""
+def mark_levels(need: str, table: Any, axes: Sequence[int]) -> None:
+    """For an array that has lost its labels, so that they can be traced back and checked."""
     here, call = scene.get(), next(calls)
-    if here and here.labelled:
-        for axis in axes:
-            for level, total in enumerate(margin(table, [axis])):
-                Mark(here.function, call, need, axis, level).put_on(total)
-
-
-def needs_shared_levels(table: Any, axes: Sequence[int], name: str) -> None:
-    labels = labels_of(table)
+    if here is None or here.log is None or labels_of(table).names:
+        return
     for axis in axes:
-        if labels.names and labels.levels_of(axis) != labels.levels_of(axes[0]):
-            raise InputError(labels.unmatched(name, axes[0], axis))
-        if labels.shape[axis] != labels.shape[axes[0]]:
-            raise InputError(
-                f"{name} needs axes with the same levels, but the table has shape {labels.shape}"
-            )
-    if labels.names is None:
-        needs("aligned", table, axes)
+        rows = jnp.moveaxis(table, axis, 0).reshape(table.shape[axis], -1)
+        # Unequal weights, since a row that was divided by its total has a constant sum.
+        for level, value in enumerate(rows @ np.linspace(1.0, 2.0, rows.shape[1])):
+            here.log.append(Mark(here.function, call, need, axis, level))
+            here.log[-1].put_on(value)
+
+
+def _running() -> str:
+    here = scene.get()
+    return here.function if here else "the function"
+
+
+def order_of_levels(table: Any, axis: int, need: Need = Need.ORDER) -> np.ndarray:
+    """The positions of an axis's levels, from the first to the last."""
+    mark_levels(need.name, table, [axis])
+    return levels_in_order(labels_of(table), axis, need, _running())
+
+
+def rearranged(table: Array, *orders: np.ndarray | None) -> Array:
+    """With the levels of each axis in these positions; None leaves an axis as it is."""
+    for axis, order in enumerate(orders):
+        if order is not None and (np.diff(order) < 0).any():
+            table = jnp.stack([jax.lax.index_in_dim(table, i, axis, False) for i in order], axis)
+    return table
+
+
+def in_order(table: Array, *needs: Need | None) -> Array:
+    """With the levels of each axis from the first to the last, for what is needed of it."""
+    return rearranged(
+        table, *(need and order_of_levels(table, axis, need) for axis, need in enumerate(needs))
+    )
+
+
+def shared_levels(table: Any, axes: Sequence[int], name: str) -> list[np.ndarray]:
+    """For each axis, the positions on it of the first one's levels."""
+    positions = [matching(labels_of(table), axes[0], axis, name) for axis in axes]
+    mark_levels("aligned", table, axes)
+    return positions
 
 
 def scores_of(table: Any, axis: int, scores: Any = None) -> Any:
-    """Those given, or else the axis's levels if they are numbers, or else 1, 2, ..."""
-    labels = labels_of(table)
-    needs("scored" if scores is None and labels.names is None else "ordered", table, [axis])
-    if scores is None:
-        return labels.scores(axis)
-    if jnp.shape(jnp.asarray(scores)) != (labels.shape[axis],):
-        raise InputError(f"scores needs one number for each of {labels.shape[axis]} levels")
-    return jnp.asarray(scores, float)
+    """A score for each level: those given, or else the levels' numbers, or else 1, 2, ..."""
+    mark_levels("scored" if scores is None else Need.ORDER.name, table, [axis])
+    return scores_of_axis(labels_of(table), axis, scores, _running())

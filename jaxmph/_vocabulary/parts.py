@@ -11,7 +11,17 @@ from jax import Array
 from .._errors import InputError
 from .._functions.marks import Scene, tracing
 from .._objects.labels import Axis, Labels
-from .needs import axes_of, call_on_part, labels_of, margin, ready_made
+from .._objects.ordering import Need
+from .needs import (
+    axes_of,
+    call_on_part,
+    labels_of,
+    margin,
+    mark_levels,
+    order_of_levels,
+    ready_made,
+    rearranged,
+)
 
 
 def on_margin(function: Callable, *axes: Axis) -> Callable:
@@ -48,11 +58,12 @@ def within(function: Callable, *axes: Axis) -> Callable:
         inner = factors_of(function, split(labels, positions))
         return {name: values * labels.of_axes(positions).cells for name, values in inner.items()}
 
+    within.leading = axes  # type: ignore
     return with_factors(within, factors)
 
 
 def difference(first: Callable, second: Callable | None = None) -> Callable:
-    """One statistic less another. Given only one, its first row less each later one."""
+    """One statistic less another. Given only one, its first group less each later one."""
 
     @ready_made(margins=True, result=None)
     def difference(table: Any) -> Array:
@@ -63,6 +74,11 @@ def difference(first: Callable, second: Callable | None = None) -> Callable:
             raise InputError(
                 "difference needs two statistics, or one with several values, as within gives"
             )
+        leading = axes_of(table, getattr(first, "leading", ()))
+        if leading and labels_of(table).names:
+            found = rearranged(found, order_of_levels(table, leading[0], Need.GROUP))
+        else:
+            mark_levels(Need.GROUP.name, found, [0])
         return found[0] - (found[1] if len(found) == 2 else found[1:])
 
     return difference

@@ -1,0 +1,135 @@
+"""The one rule for order and direction, and a record of how functions used it."""
+
+import csv
+import enum
+import io
+import shlex
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from .._errors import InputError
+from .._functions.marks import scene
+from .._solver.compiled import is_traced
+from .labels import Labels, Order, ascend_by_nature
+
+MOST_SHOWN = 30  # levels in a message
+
+
+class Need(enum.Enum):
+    """What a function must know of an axis."""
+
+    ORDER = "the order of"
+    EVENT = "which level is the event in"
+    GROUP = "which group comes first in"
+
+
+def reading_order(labels: Labels, axis: int, need: Need) -> np.ndarray | None:
+    """The positions of the levels from first to last, or None if nothing settles that."""
+    levels = labels.levels_of(axis)
+    if labels.order(axis) != Order.UNDECLARED or len(levels) == 1:
+        return np.arange(len(levels))
+    if need == Need.ORDER and ascend_by_nature(levels):
+        return np.array(sorted(range(len(levels)), key=lambda i: levels[i]))  # type: ignore
+    if need != Need.ORDER and set(levels) == {0, 1}:
+        return np.array([levels.index(1), levels.index(0)])
+    return None
+
+
+def matching(labels: Labels, first: int, second: int, function: str) -> np.ndarray:
+    """Where each level of the first axis lies on the second."""
+    ours, theirs = labels.levels_of(first), labels.levels_of(second)
+    if labels.names is None and len(ours) != len(theirs):
+        raise InputError(
+            f"{function} needs axes with the same levels, as in a square table, but the table has "
+            f"shape {labels.shape}"
+        )
+    both_declared = labels.order(first) == labels.order(second) == Order.DECLARED
+    if set(ours) != set(theirs) or (both_declared and ours != theirs):
+        raise InputError(labels.unmatched(function, first, second))
+    places = {level: place for place, level in enumerate(theirs)}
+    return np.array([places[level] for level in ours])
+
+
+class Reading(NamedTuple):
+    """A function's use of an axis."""
+
+    function: str
+    need: Need
+    axis: str
+    levels: tuple | None  # as the function took them; None if nothing settled that
+
+
+def levels_in_order(labels: Labels, axis: int, need: Need, function: str) -> np.ndarray:
+    """``reading_order``, noted in the scene. If it is unsettled, the check comes after tracing."""
+    order, here = reading_order(labels, axis, need), scene.get()
+    if here and here.log is not None and labels.order(axis) != Order.POSITIONAL:
+        levels = None if order is None else tuple(labels.levels_of(axis)[i] for i in order)
+        here.log.append(Reading(function, need, labels.name(axis), levels))
+    return np.arange(labels.shape[axis]) if order is None else order
+
+
+def scores_of_axis(labels: Labels, axis: int, given: Any, function: str) -> Any:
+    """Those given, from the first level to the last; or else the levels' numbers, or 1, 2, ..."""
+    length = labels.shape[axis]
+    if given is None and (numbers := labels.numbers(axis)) is not None:
+        return numbers
+    xp = jnp if is_traced(given) else np
+    scores = np.arange(1.0, length + 1) if given is None else xp.asarray(given, float)
+    if scores.shape != (length,):
+        raise InputError(
+            f"{function} needs one score for each of the {length} levels of {labels.name(axis)}"
+        )
+    return scores[np.argsort(levels_in_order(labels, axis, Need.ORDER, function))]
+
+
+def direction_of(readings: Sequence[Reading]) -> str:
+    """The events and the groups, in words."""
+    events, groups = {}, {}
+    for _, need, axis, levels in readings:
+        if levels and need == Need.EVENT:
+            events[f"{axis}={levels[0]}"] = None
+        if levels and need == Need.GROUP:
+            others = levels[1] if len(levels) == 2 else "each other level"
+            groups[f"{axis}={levels[0]} against {others}"] = None
+    parts = {"event": events, "groups": groups}
+    return "; ".join(f"{title} {', '.join(found)}" for title, found in parts.items() if found)
+
+
+def unsettled(readings: Sequence[Reading]) -> list[Reading]:
+    return [reading for reading in readings if reading.levels is None]
+
+
+def refusal(readings: Sequence[Reading], labels: Labels) -> str:
+    """Say what these unsettled readings lack, and the line that declares it."""
+    needs = {reading.axis: reading.need for reading in readings}
+    lines, options, indirect = [], [], False
+    for name, need in needs.items():
+        axis = labels.position(name)
+        order, levels = reading_order(labels, axis, need), list(labels.levels_of(axis))
+        if order is not None:  # the rule settles it, but the function could not see the labels
+            levels, indirect = [levels[i] for i in order], True
+        levels = levels if len(levels) <= MOST_SHOWN else [*levels[:MOST_SHOWN], "..."]
+        lines.append(f"{name!r}: {levels}")
+        options.append(f"--levels {_as_option(name, levels)}")
+    lacking = " and ".join(f"{need.value} {name!r}" for name, need in needs.items())
+    cause = (
+        "is called on an array that has lost its labels. Apply it with within or on_margin, or put"
+        if indirect
+        else "no order was declared. Put"
+    )
+    first = "" if set(needs.values()) == {Need.ORDER} else ", the event or the first group first,"
+    return (
+        f"{readings[0].function} depends on {lacking}, but {cause} the levels in the right "
+        f"order{first} in tabulate(..., levels={{{', '.join(lines)}}}) or Table(frame, levels), "
+        f"or on the command line with {' '.join(options)}"
+    )
+
+
+def _as_option(name: str, levels: list) -> str:
+
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(levels)
+    return shlex.quote(f"{name}={line.getvalue()}")
