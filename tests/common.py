@@ -2,11 +2,20 @@
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 
 # Stuart (1953), Biometrika 40, 105-110: unaided vision of 7477 women, right eye by left eye.
 VISION = np.array(
     [[1520, 266, 124, 66], [234, 1512, 432, 78], [117, 362, 1772, 205], [36, 82, 179, 492]]
 )
+GRADES = ["low", "medium", "high"]
+RATINGS = [[4, 3, 1], [3, 20, 6], [1, 4, 9]]  # gamma is 11/17
+
+
+def records(counts, rows, columns, seed=3):
+    """A shuffled frame with a line for each subject of a two-way table."""
+    pairs = [(rows[i], columns[j]) for (i, j), n in np.ndenumerate(counts) for _ in range(n)]
+    return pd.DataFrame(pairs, columns=["A", "B"]).sample(frac=1, random_state=seed)
 
 
 def close(got, want, tolerance=1e-7):

@@ -9,7 +9,7 @@ from common import close
 import jaxmph as mph
 from jaxmph._edges.cli import main
 
-LONG = "before,after,n\nNA,NA,20\nNA,None,3\nNone,NA,9\nNone,None,18\n"
+LONG = "before,after,n\nSome,Some,20\nSome,None,3\nNone,Some,9\nNone,None,18\n"
 WANT = mph.models.marginal_homogeneity().fit
 FIT = ["--model", "marginal_homogeneity", "--json"]
 
@@ -34,7 +34,7 @@ def run(tmp_path, capsys):
         LONG.replace(",", ";"),
         LONG.replace(",", "\t"),
         "\ufeff" + LONG.replace("\n", "\r\n"),
-        LONG.replace(",", " , ").replace("None , NA", "NONE , na"),
+        LONG.replace(",", " , ").replace("None , Some", "NONE , some"),
         LONG.replace("before,after,n", "Before,After,N"),
         "Panel study\n\n" + LONG.replace("9\n", "9\n,,\n\n"),
         "Panel study, 2020;;\n" + LONG.replace(",", ";"),
@@ -63,14 +63,14 @@ def test_records_crosstab_and_spreadsheet(run, tmp_path):
     ("content", "options", "words"),
     [
         (LONG, [], "--counts n"),
-        (LONG + "Total,,50\n", ["--counts", "n"], "line 6"),
-        (LONG + "NA,,2\n", ["--counts", "n"], "line 6 has no value for 'after'"),
+        (LONG + "Total,,51\n", ["--counts", "n"], "totals"),
+        (LONG + "Some,,2\n", ["--counts", "n"], "line 6 has no value for 'after'"),
         (LONG.replace("20", '"1,020"'), ["--counts", "n"], "'1,020'"),
         (LONG.replace("20", "1.020"), ["--counts", "n"], "'1.020'"),
         (LONG, ["--counts", "freq"], "no column 'freq'"),
         (",a,b\na,1,2\nb,3,4\n", [], "--crosstab"),
         ("x,a,b\na,1,2\nb,3,4\n", [], "--crosstab"),
-        (",a,b,Total\na,1,2,3\nb,3,4,7\nTotal,4,6,10\n", ["--crosstab"], "totals"),
+        (",a,b,N\na,1,2,3\nb,3,4,7\nN,4,6,10\n", ["--crosstab"], "totals"),
         ("who,x,y\n" + "".join(f"p{i},a,b\n" for i in range(50)), [], "'who'.*identifier"),
         ("x,y\né,a\n".encode("latin-1"), [], "UTF-8"),
         ("", [], "header|No columns"),
@@ -115,3 +115,34 @@ def test_interval_with_levels_strata_and_own_functions(run, tmp_path):
     )
     assert "Bootstrap p-value" in run("fit", LONG, "--model", own, *shared, "--cells")
     assert "unknown model" in run("fit", LONG, "--model", "nonsense", "--counts", "n")
+
+
+def test_the_output_shows_what_was_read(run):
+    text = 'Our trial\narm,ill,n\n"new, high",yes,15\n"new, high",no,35\n'
+    text += "old,YES,5\nold,no,45\nold,NA,2\n"
+    options = [
+        "--statistic",
+        "risk_ratio",
+        "--method",
+        "wald",
+        "--counts",
+        "n",
+        "--missing",
+        "drop",
+    ]
+    options += ["--levels", 'arm="new, high",old', "--levels", "ILL=yes,no"]
+    shown = " ".join(run("interval", text, *options).split())
+    for words in (
+        "arm \\ ill yes no new, high 15 35 old 5 45",
+        "skipped line 1: Our trial",
+        "read 'YES' as 'yes'",
+        "dropped 2 of 102 records",
+        "risk_ratio: event ill=yes; groups arm=new, high against old",
+    ):
+        assert words in shown
+    found = run("interval", text, *options, "--json")
+    assert found["table"]["counts"] == [[15, 35], [5, 45]] and found["table"]["dropped"] == 2
+    close(found["intervals"][0]["estimate"], 3)
+    large = "x,y,n\n" + "".join(f"{i},{j},{i + j + 1}\n" for i in range(70) for j in range(2))
+    shown = run("fit", large, "--model", "independence", "--counts", "n")
+    assert "total 5040" in shown and "19, ... (70 levels)\ny: 0, 1\n" in shown

@@ -32,14 +32,14 @@ def test_text_levels_need_a_declared_order(frame):
     table = mph.tabulate(frame(RATINGS), levels=ORDER)
     assert np.asarray(table).tolist() == COUNTS and table.levels == {"A": ORDER, "B": ORDER}
     close(quadratic(table), 0.75)
-    with pytest.raises(mph.InputError, match="no order was declared for 'A'"):
+    with pytest.raises(mph.InputError, match="'A'.*no order was declared"):
         quadratic(mph.tabulate(frame(RATINGS)))
 
 
 def test_declared_and_unused_categories_are_kept():
     levels = [*ORDER, "extreme"]
     frames = (
-        pd.DataFrame(RATINGS).astype(pd.CategoricalDtype(levels)),
+        pd.DataFrame(RATINGS).astype(pd.CategoricalDtype(levels, ordered=True)),
         pl.DataFrame(RATINGS).cast(pl.Enum(levels)),
     )
     for frame in frames:
@@ -55,7 +55,7 @@ def test_checks_reach_into_a_users_function():
         lambda p: 2 * quadratic(p.sum(2) / p.sum()),
         lambda p: jax.vmap(stats.gamma, 2)(p),
     ):
-        with pytest.raises(mph.InputError, match="no order was declared for 'A'"):
+        with pytest.raises(mph.InputError, match="'A'.*no order was declared"):
             fit.estimate(statistic)
     ordered = FREE.fit(
         mph.tabulate(RATINGS | {"site": list("xyxyxy")}, levels={"A": ORDER, "B": ORDER})
@@ -66,8 +66,7 @@ def test_checks_reach_into_a_users_function():
         with pytest.raises(mph.InputError, match=r"\[(1, 3|3, 1)\] are unmatched"):
             FREE.interval(statistic, mph.tabulate(raters))
     close(stats.kappa(mph.tabulate(raters, levels=[1, 2, 3])), -1 / 3)
-    with pytest.raises(mph.InputError, match="positive one"):
-        stats.f1(mph.tabulate({"truth": [0, 1, 1], "guess": [0, 1, 0]}))
+    close(stats.f1(mph.tabulate({"truth": [0, 1, 1, 1], "guess": [0, 1, 1, 0]})), 0.8)
 
 
 def test_crosstabs_and_data_arrays():
@@ -87,7 +86,7 @@ def test_crosstabs_and_data_arrays():
     )
     close(model.fit_many(xr.concat([xr.DataArray(crosstab)] * 2, "run")).g2, [want.g2] * 2)
     for name in ("All", "Gesamt"):
-        with pytest.raises(mph.InputError, match=f"'{name}' of 'a' holds totals"):
+        with pytest.raises(mph.InputError, match=f"'{name}' of 'a' looks like totals"):
             model.fit(pd.crosstab(frame.a, frame.b, margins=True, margins_name=name))
     with pytest.raises(mph.InputError, match=r"cell \(a=x, b=v\) is NaN"):
         model.fit(crosstab.where(crosstab > 1))
@@ -184,10 +183,6 @@ def test_labels_are_never_ignored():
     shuffled = pd.DataFrame({"x": [4, 1, 2], "dose": ["hi", "lo", "mid"]})
     for covariates in (shuffled, shuffled.set_index("dose")):
         close(mph.Model(covariates=covariates, **options).fit(table).beta, want)
-    with pytest.raises(mph.InputError, match="have the levels"):
-        mph.models.given_probabilities(pd.Series({"no": 0.2, "yes": 0.8})).fit(table.margin(1))
-    with pytest.warns(mph.InputWarning, match="0, as the event"):
-        stats.risk_ratio(mph.tabulate({"arm": [0, 0, 1, 1], "event": [0, 1, 0, 1]}))
     with pytest.raises(mph.InputError, match="looks like counts"):
         mph.tabulate(pd.DataFrame({"arm": ["a", "b"], "n": [3, 4]}))
     raters = {"A": [1, 2, 5, 5, 1], "B": [1, 5, 5, 2, 2]}

@@ -85,7 +85,8 @@ def read_sheet(text: str, is_csv: bool, named: Sequence[str], wanted: Sequence[s
             "the lines have different numbers of words, as in R's ftable output or where labels "
             "with spaces lack quotes; save records, or as.data.frame(table), with write.csv"
         )
-    width = max(len(names), *(len(row.cells) for row in rows))
+    empty = [line for line in head + text[-TAIL:].split("\n") if not line.strip(separator)]
+    width = max(len(names), *(len(row.cells) for row in rows), *(len(line) + 1 for line in empty))
     folded = {name.casefold() for name in wanted}
     as_text = [j for j, name in enumerate(names) if name.casefold() in folded] or range(width)
     body = _read_body(rest, header.line, separator, width, as_text)
