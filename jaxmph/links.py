@@ -23,7 +23,15 @@ from jax.scipy.special import ndtri
 from ._errors import InputError
 from ._objects.labels import Axis, Labels
 from ._objects.methods import check_choice
-from ._vocabulary.needs import axes_of, order_of_levels, ready_made, rearranged, scores_of
+from ._objects.ordering import require_aligned
+from ._vocabulary.needs import (
+    axes_of,
+    labels_of,
+    order_of_levels,
+    ready_made,
+    rearranged,
+    scores_of,
+)
 from ._vocabulary.parts import factors_of, on_margin, size_of, with_factors, within
 
 __all__ = [
@@ -150,7 +158,15 @@ def each_margin(link: Callable, *margins: Any) -> Callable:
             ":".join(labels.name(axis) for axis in axes if axis not in shared) for axes in positions
         ]
 
-    return _stacked([on_margin(link, *axes) for axes in listed], "margin", names)
+    stacked = _stacked([on_margin(link, *axes) for axes in listed], "margin", names)
+
+    @ready_made(margins=True, result=None)
+    def each_margin(table: Any) -> Array:
+        for alike in zip(*(axes_of(table, axes) for axes in listed), strict=False):
+            require_aligned(labels_of(table), "each_margin", alike)
+        return stacked(table)
+
+    return with_factors(each_margin, lambda labels: factors_of(stacked, labels))
 
 
 def _stacked(links: list[Callable], factor: str, names: Callable[[Labels], list]) -> Callable:

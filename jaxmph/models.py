@@ -14,7 +14,7 @@ from . import links, stats
 from ._errors import InputError
 from ._objects.counts import as_array, read_counts
 from ._objects.design import require_design_room
-from ._objects.labels import Axis, Labels, Order
+from ._objects.labels import Axis, Labels
 from ._objects.model import Model
 from ._objects.ordering import Need, scores_of_axis
 from ._objects.parametric import Parametric
@@ -28,6 +28,7 @@ from ._vocabulary.needs import (
     labels_of,
     margin,
     order_of_levels,
+    places_of_levels,
     ready_made,
     rearranged,
     shared_levels,
@@ -56,18 +57,6 @@ def given_probabilities(p: Any, **options: Any) -> Model:
             f"the probabilities must sum to 1 in each stratum; these sum to {p.sum():.10g}"
         )
 
-    def ranks_of(table: Array, axis: int) -> np.ndarray:
-        """Where each of the table's levels lies in p."""
-        own = labels_of(table)
-        if Order.POSITIONAL in (labels.order(axis), own.order(axis)):
-            return np.argsort(order_of_levels(table, axis))
-        given, levels = labels.levels_of(axis), own.levels_of(axis)
-        if set(given) != set(levels):
-            raise InputError(
-                f"the probabilities have the levels {given}, but the table has {levels}"
-            )
-        return np.array([given.index(level) for level in levels])
-
     @ready_made(shape=p.shape, result=None)
     def given_probabilities(table: Array) -> Array:
         own = labels_of(table)
@@ -80,8 +69,11 @@ def given_probabilities(p: Any, **options: Any) -> Model:
             raise InputError(
                 f"the probabilities have the axes {labels.names}, but the table has {own.names}"
             )
-        ranks = [ranks_of(table, axis) for axis in range(table.ndim)]
-        return table - p[np.ix_(*ranks)]
+        places = [
+            places_of_levels(table, axis, labels.levels and labels.levels[axis])
+            for axis in range(p.ndim)
+        ]
+        return table - p[np.ix_(*places)]
 
     return _on_p(given_probabilities, **options)
 

@@ -21,6 +21,7 @@ from ._vocabulary.needs import (
     margin,
     mark_levels,
     order_of_levels,
+    places_of_levels,
     ready_made,
     rearranged,
     scores_of,
@@ -169,13 +170,14 @@ def kappa(table: Array, weights: Any = None) -> Array:
         steps = scores_of_axis(labels_of(table), 0, None, "kappa")
         apart = abs(steps[:, None] - steps) ** (1.0 if weights == "linear" else 2.0)
     else:
-        weights = jnp.asarray(weights, float)
+        sides = [list(index) for index in getattr(weights, "axes", ())] or [None, None]
+        weights = jnp.asarray(weights.to_numpy() if sides[0] else weights, float)
         if weights.shape != table.shape:
             raise InputError(
                 f"weights has shape {weights.shape}, but the table has shape {table.shape}"
             )
-        ranks = np.argsort(order_of_levels(table, 0))
-        apart = rearranged(weights, ranks, ranks) - jnp.diag(weights).max()
+        weights = rearranged(weights, *(places_of_levels(table, 0, side) for side in sides))
+        apart = weights - jnp.diag(weights).max()
     return 1 - total * (apart * table).sum() / (rows @ apart @ columns)
 
 

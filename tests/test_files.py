@@ -67,6 +67,9 @@ def quoted(text, separator):
         lambda text: "Table 1. Outcome, by arm, in 2020, all sites\n" + text,
         lambda text: '"Outcome, by arm",,\n' + text,
         lambda text: text + "Source: our trial, 2020\n",
+        lambda text: text + "Data from our trial, 2020\n",
+        lambda text: text + "\nSource,ONS\n",
+        lambda text: "the " + text.replace(",", ", ", text.split()[0].count(",")),
         lambda text: text + ",,\nNotes,,\n* as treated,,\n",
         lambda text: "Title,,,\n" + "".join(f",{line}\n" for line in text.split()),
     ],
@@ -101,6 +104,9 @@ def test_pivot_tables_and_totals(read):
         ("arm,yes,no,Row sum\nA,5,45,50\nB,15,35,50\nColumn sum,20,80,\n", {"crosstab": True}),
         ("arm;yes;no;Gesamt\nA;5;45;50\nB;15;35;50\n", {"crosstab": True}),
         (LONG + "Total,,100\n", {"counts": "n"}),
+        (LONG + "Total,Total,100\n", {"counts": "n"}),
+        (LONG + "All,-,100\n", {"counts": "n"}),
+        ("g,yes,no,NA,Sum\nA,5,45,1,51\nB,15,35,0,50\n", {"crosstab": True, "missing": "drop"}),
         (LONG + "All,yes,20\nAll,no,80\n", {"counts": "n"}),
     ]:
         assert cells(read(text, **options)[0]) == CELLS
@@ -157,6 +163,8 @@ def test_encodings(read, encoding):
         ("250.1 250.10", None, ["250.1", "250.10"], "apart"),
         ("1 1.0 2", "1 2", [1, 2], "read '1.0' as '1'"),
         ("10 0,5 2,5", None, [0.5, 2.5, 10], None),
+        ("10 0,5 1,125", None, [0.5, 1.125, 10], None),
+        ("I i II ii II", None, ["I", "II"], "read"),
         ("007 010", None, ["007", "010"], None),
         ("TRUE FALSE", None, [False, True], None),
         ("None NA", "NA None", ["NA", "None"], None),
@@ -232,6 +240,16 @@ FTABLE = "         ill yes no\nsite arm\ns1   A   5 45\n     B  15 35\ns2   A   
         ("x,n\n1,3\n1.0,4\n", {"counts": "n"}, "may or may not"),
         ("x,n\naB,3\nAb,4\n", {"counts": "n"}, "may or may not"),
         ("Our survey\nanswer\nyes\nyes\nno\n", {}, "title or the header"),
+        ("Survey,2020\n" + RECORDS, {}, "title or the header"),
+        (RECORDS + "New York,\n", {}, "line 102 has no value"),
+        ("g,x,y,Total,%\na,10,20,30,23\nb,40,60,100,77\n", {"crosstab": True}, "'Total'"),
+        ("g,x,y,Total\na,10,20,36\nb,40,60,115\n", {"crosstab": True}, "'Total'"),
+        ("g,a lot,a little,not at all\nnew,8,4,12\nold,2,3,5\n", {"crosstab": True}, "totals"),
+        ("kind,n\nAML,20\nCML,10\nALL,30\n", {"counts": "n"}, "'ALL'.*totals"),
+        ("ill,x,y,All\narm,,,\na,1,2,3\nb,4,5,9\n", {"crosstab": True}, "line 2.*blank"),
+        (LONG + LONG.partition("\n")[2], {"variables": ["arm", "ill"]}, "--counts n"),
+        ('a,k,%\nx,"1,010",98.5\ny,NA,0.5\nz,10,1\n', {"variables": ["a"]}, "--counts k"),
+        ("x,n\nA,3\na,4\n", {"counts": "n"}, "may or may not"),
         (b"$FL2\xff", {"name": "data.sav"}, "SPSS"),
         (b"<stata_dta>", {"name": "data.DTA"}, "Stata"),
         ("not a workbook", {"name": "data.xlsx"}, "xlsx"),
@@ -247,6 +265,16 @@ def test_the_message_names_the_cause(read, text, options, words):
 def test_what_only_looks_doubtful(read):
     text = "smoker,ill\n" + "smoker,ill\nsmoker,well\nnever,ill\n" * 2
     assert read(text, variables=["smoker", "ill"])[0].total == 6
+    assert read('"cyl"\n"Mazda RX4" 6\n"Datsun" 4\n"Valiant" 6\n', "r.txt")[0].levels == {
+        "cyl": [4, 6]
+    }
+    text = "blood group\n" + "type A\ntype B\n" * 2
+    assert read(text, "one.txt", variables=["blood group"])[0].shape == (2,)
+    assert read("2019,2020\n" + "1,2\n2,2\n1,1\n" * 2)[0].total == 6
+    assert read("g,2020,2010\na,1,2\nb,3,4\n", crosstab=True)[0].total == 10
+    assert read("x\tn\n0.5\t1\n1.125\t2\n", counts="n")[0].levels == {"x": [0.5, 1.125]}
+    with pytest.warns(mph.InputWarning, match="fractional"):
+        assert read("x,n\na,12.375\nb,0.625\n", counts="n")[0].total == 13
     assert read(LONG, variables=["arm"], records=True)[0].total == 4
     assert read("Our survey\nanswer\nyes\nyes\nno\n", variables=["answer"])[0].total == 3
     assert read("view\n" + "strongly agree\nagree\n" * 3)[0].shape == (2,)

@@ -14,6 +14,7 @@ from common import GRADES, RATINGS, close, records
 import jaxmph as mph
 from jaxmph import links, models, stats
 
+TRIAL = [[45, 5], [35, 15]]
 ORDERED = pd.CategoricalDtype(GRADES, ordered=True)
 
 
@@ -208,3 +209,46 @@ def test_write_csv_keeps_row_labels_as_text():
     frame, file = records([[10, 5], [4, 11]], ["=north", "south"], "xy"), io.StringIO()
     mph.write_csv(pd.crosstab(frame.A.rename("@A"), frame.B), file)
     assert file.getvalue().split() == ["'@A,x,y", "'=north,10,5", "south,4,11"]
+
+
+def test_an_index_of_numbers_from_zero():
+    values = pd.Series([0] * 10 + [1] * 5 + [2])
+    close(stats.mean(values.value_counts().reindex(range(4), fill_value=0)), 7 / 16)
+    close(stats.risk_ratio(pd.DataFrame(TRIAL, [0, 1], pd.RangeIndex(2))), 3)
+    close(stats.risk_ratio(pd.DataFrame(TRIAL)), 9 / 7)
+    doubtful = pd.Series([10, 5, 1])
+    refused("rename_axis", stats.mean, doubtful)
+    refused("rename_axis", mph.Table, doubtful, {"x": [2, 1, 0]})
+    close([stats.mean(doubtful.rename_axis("x")), stats.mean(doubtful, [0, 1, 2])], 7 / 16)
+
+
+def test_a_batch_keeps_its_labels():
+    snps = pd.DataFrame([[48, 36, 16], [50, 25, 25]], ["rs1", "rs2"], ["Aa", "AA", "aa"])
+    close(models.hardy_weinberg().fit_many(snps).g2, 0)
+    frame = pd.DataFrame(TRIAL, ["a", "b"], ["b", "a"])
+    refused("other axes or levels", models.symmetry().fit_many, [np.array(TRIAL), frame])
+
+
+def test_long_counts_are_not_a_table():
+    long = pd.DataFrame({"t": [0, 0, 1, 1], "ill": [0, 1, 0, 1], "n": [45, 5, 35, 15]})
+    for data in (long.sort_values("n"), long[long.n > 5], pl.DataFrame(long.to_dict("list"))):
+        refused("tabulate", mph.Table, data)
+    refused("looks like counts", mph.tabulate, pd.concat([long, long]))
+    declared = mph.tabulate(long, counts="n", levels=[0, 1])
+    close(stats.risk_ratio(mph.tabulate(declared.to_frame(), counts="count")), 9 / 7)
+    refused("no axis 'Ill'", mph.Table, declared, {"Ill": [1, 0], "T": [1, 0]})
+
+
+def test_labelled_scores_and_weights_are_matched_by_label():
+    scores = pd.Series({"c": 10, "a": 0, "b": 1})
+    close(stats.mean(pd.Series({"a": 2, "b": 4, "c": 1}), scores), 2)
+    weights = pd.DataFrame([[0, 1, 7], [2, 0, 1], [3, 1, 0]], GRADES, GRADES)
+    table = mph.tabulate(records(RATINGS, GRADES, GRADES))
+    close(stats.kappa(table, weights.iloc[::-1]), stats.kappa(RATINGS, weights.to_numpy()))
+
+
+def test_margins_side_by_side_must_be_laid_out_alike():
+    frame = pd.DataFrame(RATINGS, GRADES, GRADES[::-1])
+    margins = [stats.on_margin(links.identity, axis) for axis in (0, 1)]
+    for function in (stats.difference(*margins), links.each_margin(links.identity, 0, 1)):
+        refused("same order", function, frame)

@@ -15,10 +15,20 @@ from .._objects.records import MISSING, Column, declare, sort_levels
 from .._objects.roles import column_of_counts, require_no_identifier, sampled_rows
 from .._objects.table import Table
 from .._objects.tabulate import count_complete, describe_dropped, missing_records
-from .._objects.totals import TOTAL_WORDS, find_total, suspect_total
+from .._objects.totals import find_total, is_called_total, suspect_total
 from .sheets import HEAD, Sheet, read_sheet, text_column
 from .sources import read_text
-from .spelling import NUMBER, Spelling, count_in, is_alphabetical, number_in
+from .spelling import (
+    MISSING_CODES,
+    Spelling,
+    count_in,
+    decimal_marks_in,
+    is_alphabetical,
+    number_in,
+)
+
+SAME_ORDER = 10  # a factor within which numbers are alike
+YEARS = range(1900, 2100)
 
 
 class Request(NamedTuple):
@@ -58,9 +68,10 @@ def read_table(path: Path, request: Request) -> tuple[Table, list[str]]:
 
 def _counts(sheet: Sheet, position: int, blank: str = "") -> np.ndarray:
     column, counts = sheet.text(position), []
+    decimal_marks = decimal_marks_in(column.levels)
     for level, text in enumerate(column.levels):
         try:
-            counts.append(count_in(text or blank, sheet.separator))
+            counts.append(count_in(text or blank, sheet.separator, decimal_marks))
         except InputError as error:
             line, name = sheet.body.index[(column.codes == level).argmax()], sheet.header[position]
             raise InputError(f"line {line}, in the column {name!r}, {error}") from None
@@ -108,7 +119,7 @@ def _records(sheet: Sheet, request: Request) -> Entries:
 def _every_variable(sheet: Sheet, counts: int | None) -> list[int]:
     """All the columns but the counts, and the row numbers that R and pandas write."""
     header = sheet.header
-    numbered = not header[0] and _numbers_rows(sheet.text(0, slice(HEAD)))
+    numbered = not header[0] and (sheet.row_names or _numbers_rows(sheet.text(0, slice(HEAD))))
     chosen = [j for j in range(int(numbered), len(header)) if j != counts]
     for j in chosen:
         if not header[j]:
@@ -129,9 +140,10 @@ def _require_header(sheet: Sheet) -> None:
     below = [set(sheet.text(j, slice(HEAD)).levels) for j in sheet.body]
 
     def like_a_value(name: str, texts: set[str]) -> bool:
-        return name in texts or all(
-            number_in(x, sheet.separator) is not None for x in {name, *texts}
-        )
+        own, *numbers = (number_in(text, sheet.separator) for text in (name, *texts - {""}))
+        if own is None or None in numbers:
+            return name in texts
+        return any(abs(own) <= SAME_ORDER * abs(x or 1) for x in numbers)
 
     named = [(name, texts) for name, texts in zip(sheet.header, below, strict=True) if name]
     if all(like_a_value(*each) for each in named):
@@ -139,16 +151,20 @@ def _require_header(sheet: Sheet) -> None:
             f"line {sheet.header_line} looks like data, or recurs below; the file needs one header "
             "line that names its columns. If this is it, pass --variables, --counts or --crosstab"
         )
-    first = sheet.text(0, slice(HEAD))
-    if (
-        len(sheet.header) == 1
-        and " " in sheet.header[0]
-        and (first.codes == first.codes[0]).sum() == 1
-    ):
+    phrase = len(sheet.header) == 1 and " " in sheet.header[0]
+    if all(_first_is_odd(sheet.text(j, slice(HEAD)), phrase) for j in sheet.body):
         raise InputError(
-            f"line {sheet.header_line} may be a title or the header; name the column with "
-            "--variables, or if the file has several columns, separate them with commas"
+            f"line {sheet.header_line} may be a title or the header, since no value on the next "
+            "line occurs again; name the columns with --variables"
         )
+
+
+def _first_is_odd(column: Column, under_phrase: bool) -> bool:
+    """Is the first value a word that occurs once, among values that recur?"""
+    once = np.flatnonzero(np.bincount(column.codes) == 1)
+    first = column.codes[0]
+    few = len(once) == 1 or len(column.levels) < len(column.codes) / SAME_ORDER
+    return first in once and (few or under_phrase) and number_in(column.levels[first]) is None
 
 
 def _require_one_header(variables: dict[str, Column], lines: Any) -> None:
@@ -162,22 +178,22 @@ def _require_one_header(variables: dict[str, Column], lines: Any) -> None:
 
 
 def _require_records(sheet: Sheet, chosen: list[int] | None) -> None:
-    def numbers_or_text(position: int) -> np.ndarray:
+    def sampled(position: int) -> np.ndarray:
         if sheet.body.dtypes[position].kind in "iuf":
             return sheet.body[position].to_numpy()[rows]
         column = sheet.text(position, rows)
-        if not all(NUMBER.fullmatch(text.replace(",", ".")) for text in column.levels):
-            return np.array(column.levels, object)[column.codes]
-        return np.array([float(text.replace(",", ".")) for text in column.levels])[column.codes]
+        texts = [None if text.casefold() in MISSING_CODES else text for text in column.levels]
+        return np.array(texts, object)[column.codes]
 
     rows = sampled_rows(len(sheet.body))
     named = [j for j, name in enumerate(sheet.header) if name or j in (chosen or ())]
-    sample = {j: numbers_or_text(j) for j in named}
-    if (j := column_of_counts(sample, chosen)) is not None:
+    # A name that several columns share is told apart by its position.
+    names = {j: sheet.header[j] if sheet.header.count(sheet.header[j]) == 1 else j for j in named}
+    sample = {names[j]: sampled(j) for j in named}
+    if (name := column_of_counts(sample, chosen and [names[j] for j in chosen])) is not None:
         raise InputError(
-            f"the column {sheet.header[j]!r} looks like counts, since no two lines are in the same "
-            f"cell; pass --counts {sheet.header[j]}, or --crosstab if the file is a cross-table, "
-            "or --records if each line is one record"
+            f"the column {name!r} looks like counts; pass --counts {name}, or --crosstab if the "
+            "file is a cross-table, or --records if each line is one record"
         )
 
 
@@ -207,10 +223,13 @@ def _crosstab(sheet: Sheet, request: Request) -> Entries:
                 "more variables with a line for each cell"
             )
     # A pivot table leaves its empty cells blank, which its totals can vouch for.
-    totalled = [bool(TOTAL_WORDS.search(side.levels[-1])) for side in sides]
+    totalled = [is_called_total(side.levels[-1]) for side in sides]
     grid = _grid(sheet, "0" if any(totalled) else "")
     last_is_sum = [np.allclose(each[:-1, :-1].sum(0), each[-1, :-1]) for each in (grid, grid.T)]
-    if not np.logical_and(totalled, last_is_sum).any():
+    if (
+        not np.logical_and(totalled, last_is_sum).any()
+        or sheet.body.iloc[:, 1:].isna().all(axis=1).any()
+    ):
         grid = _grid(sheet, "")
     rows, columns = np.indices(grid.shape).reshape(2, -1)
     variables = {
@@ -231,7 +250,8 @@ def _require_headings(corner: str, headings: list[str], rows: list[str], sheet: 
     if not corner or len(numbers) < len(headings):
         return
     steps = np.diff(numbers)
-    in_sequence = (abs(steps) == 1).all() or ((steps > 0).all() and len(numbers) > 2)
+    rising = (steps > 0).all() and (len(numbers) > 2 or numbers[0] == 0)
+    in_sequence = rising or (abs(steps) == 1).all() or np.isin(numbers, YEARS).all()
     rows_are_numbers = number_in(rows[0], sheet.separator) is not None
     if number_in(corner, sheet.separator) is not None or not (in_sequence or rows_are_numbers):
         raise InputError(
@@ -282,21 +302,26 @@ def _without_totals(
 ) -> np.ndarray:
     """Which entries to keep."""
     kept = np.ones(len(counts), bool)
-    for axis, (name, column) in enumerate(zip(names, columns, strict=True)):
-        total = find_total(columns, counts, axis)
-        if total is None or (label := column.levels[total.level]) in (listed[axis] or ()):
+    for axis, name in enumerate(names):
+        # Where two totals meet in a line of their own, the second goes with the first.
+        rest = [column.rows(kept) for column in columns]
+        total = find_total(rest, counts[kept], axis)
+        if total is None or (label := rest[axis].levels[total.level]) in (listed[axis] or ()):
             continue
         if not total.certain:
             raise InputError(suspect_total(name, label, "--levels"))
         notes.append(f"dropped the totals {label!r} of {name!r}")
-        kept &= column.codes != total.level
+        kept[kept] = rest[axis].codes != total.level
     return kept
 
 
 def _no_value(name: str, text: Column, absent: np.ndarray, lines: pd.Index) -> str:
     line, code = lines[absent.argmax()], text.levels[text.codes[absent.argmax()]]
     if not code:
-        return f"line {line} has no value for {name!r}; pass --missing drop to leave such lines out"
+        return (
+            f"line {line} has no value for {name!r}; if a blank stands for the label above it, as "
+            "merged cells do, fill it in; otherwise pass --missing drop to leave such lines out"
+        )
     return (
         f"line {line} has {code!r} for {name!r}, which marks a missing value; pass --missing drop "
         "to leave such lines out, or if it is a category, list it in --levels"

@@ -8,7 +8,7 @@ import pandas as pd
 
 from .._objects.bootstrap import Bootstrap
 from .._objects.fit import Fit
-from .._objects.labels import Labels
+from .._objects.labels import Labels, Order
 from .._objects.methods import check_choice
 from .._objects.results import ChiBar, Comparison, Interval, Profile, Test, shown_fields
 from .._objects.table import Table
@@ -22,7 +22,9 @@ def _with_levels(labels: Labels, indices: np.ndarray, values: dict) -> pd.DataFr
     """A column for each axis, then the values; a value whose name an axis has gets a suffix."""
     levels = {
         labels.name(axis): pd.Categorical.from_codes(
-            codes, pd.Index(list(labels.levels_of(axis)), dtype=object).infer_objects()
+            codes,
+            pd.Index(list(labels.levels_of(axis)), dtype=object).infer_objects(),
+            labels.order(axis) != Order.UNDECLARED,
         )
         for axis, codes in enumerate(np.asarray(indices).T)
     }

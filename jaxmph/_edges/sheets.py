@@ -18,12 +18,15 @@ from .spelling import clean, number_in
 HEAD = 200  # the lines that are looked at for the layout
 TAIL = 20_000  # the characters that are looked at for footnotes
 MOST_TITLES = 10
+CAPTION = re.compile(r"^[*#†]|^(table|source|notes?)\b|: |\.$", re.I)
+SENTENCE = 4  # words
 
 
 class Sheet(NamedTuple):
     header: list[str]
     header_line: int
     body: pd.DataFrame  # by line and position, with NaN for a blank
+    row_names: bool  # is the first column one that the header is too short for?
     separator: str
     notes: list[str]
 
@@ -57,6 +60,7 @@ class Row(NamedTuple):
 class Shape(NamedTuple):
     """What most rows are like."""
 
+    separator: str
     fields: int
     reach: int
     spaced: bool
@@ -65,21 +69,23 @@ class Shape(NamedTuple):
 def read_sheet(text: str, is_csv: bool, named: Sequence[str], wanted: Sequence[str]) -> Sheet:
     """The header holds the names in ``named``. The ``wanted`` columns, or all, are kept as text."""
     head = text.split("\n", HEAD)[:HEAD]
-    separator = _separator(head, is_csv)
+    one_column = len(named) == 1 and named[0] in map(clean, head)
+    separator = _separator(head, spaces=not (is_csv or one_column))
     rows = _rows(head, separator)
     if len(rows) < 2:
         raise InputError("the file needs a header line and at least one line of data")
-    shape = _shape(rows)
+    shape = _shape(rows, separator)
     start = _header_row(rows, shape, named)
     notes = [_skipped(row, f"line {row.line}") for row in rows[:start]]
     header, rows = rows[start], rows[start + 1 :]
     rest = text[sum(len(line) + 1 for line in head[: header.line]) :]
-    rest, footnotes = _without_footnotes(rest, separator, shape, rows)
+    rest, footnotes = _without_footnotes(rest, shape, rows)
     if len(head) < HEAD:  # the footnotes are among the rows
         rows = rows[: len(rows) - len(footnotes)]
     if not rows:
         raise InputError("the file needs a header line and at least one line of data")
-    names = ["", *header.cells] if _has_row_names(header, rows, shape) else header.cells
+    row_names = _has_row_names(header, rows, shape)
+    names = ["", *header.cells] if row_names else header.cells
     if separator == " " and any(len(row.cells) != len(names) for row in rows):
         raise InputError(
             "the lines have different numbers of words, as in R's ftable output or where labels "
@@ -90,7 +96,7 @@ def read_sheet(text: str, is_csv: bool, named: Sequence[str], wanted: Sequence[s
     folded = {name.casefold() for name in wanted}
     as_text = [j for j, name in enumerate(names) if name.casefold() in folded] or range(width)
     body = _read_body(rest, header.line, separator, width, as_text)
-    if len(names) > len(header.cells) and not body[0].dropna().is_unique:
+    if row_names and not body[0].dropna().is_unique:
         raise InputError(
             f"the header on line {header.line} has one name fewer than the lines have values, "
             "but their first values repeat and so are not row names; name every column"
@@ -100,7 +106,9 @@ def read_sheet(text: str, is_csv: bool, named: Sequence[str], wanted: Sequence[s
             raise InputError(_too_long(body.index[extra.argmax()]))
     kept = [j for j, name in enumerate(names) if name or _filled(body[j]).any()]
     body = _without_empty_rows(body, as_text[0])[kept].set_axis(range(len(kept)), axis=1)
-    return Sheet([names[j] for j in kept], header.line, body, separator, notes + footnotes)
+    return Sheet(
+        [names[j] for j in kept], header.line, body, row_names, separator, notes + footnotes
+    )
 
 
 def _filled(cells: Any) -> np.ndarray:
@@ -129,7 +137,7 @@ def _rows(lines: list[str], separator: str) -> list[Row]:
     return [row for row in rows if row.filled]
 
 
-def _separator(lines: list[str], is_csv: bool) -> str:
+def _separator(lines: list[str], spaces: bool) -> str:
     """The one that splits most lines alike. Spaces come last, since labels hold them too."""
     filled = sum(bool(line.strip()) for line in lines)
     if 2 * sum(bool(re.match(r'"[^"]*" [^,;|\t]', line)) for line in lines) > filled:
@@ -143,10 +151,10 @@ def _separator(lines: list[str], is_csv: bool) -> str:
     if alike(best) > 1 and alike(best) >= min(filled / 2, filled - MOST_TITLES):
         return best
     unsplit = sum(len(row.cells) == 1 for row in _rows(lines, " "))
-    return " " if not is_csv and unsplit <= 1 and filled > 1 + unsplit else ","
+    return " " if spaces and unsplit <= 1 and filled > 1 + unsplit else ","
 
 
-def _shape(rows: list[Row]) -> Shape:
+def _shape(rows: list[Row], separator: str) -> Shape:
     def commonest(values: list[int]) -> int:
         counts = Counter(values)
         return max(counts, key=lambda value: (counts[value], value))
@@ -154,6 +162,7 @@ def _shape(rows: list[Row]) -> Shape:
     wide = [row for row in rows if row.filled > 1]
     table = wide if len(wide) > 1 else rows
     return Shape(
+        separator,
         commonest([len(row.cells) for row in table]),
         commonest([row.reach for row in table]),
         2 * sum(row.spaced for row in table) > len(table),
@@ -176,7 +185,7 @@ def _header_row(rows: list[Row], shape: Shape, named: Sequence[str]) -> int:
 
 def _is_title(row: Row, later: list[Row], shape: Shape) -> bool:
     if row.spaced and not shape.spaced:
-        sentence = len(row.cells) != shape.fields or " " in row.cells[0]
+        sentence = len(row.cells) != shape.fields or bool(CAPTION.search(", ".join(row.cells)))
         return sentence or not _could_be_data(later[0], later[1:])
     return row.reach < shape.reach and not _has_row_names(row, later, shape)
 
@@ -191,20 +200,19 @@ def _could_be_data(row: Row, later: list[Row]) -> bool:
 def _has_row_names(header: Row, rows: list[Row], shape: Shape) -> bool:
     """R's write.table gives them no heading."""
     short = len(header.cells) == shape.fields - 1 and any(row.reach == shape.fields for row in rows)
-    return short and (header.filled > 1 or rows[0].cells[0].isdigit())
+    return short and (header.filled > 1 or shape.separator == " " or rows[0].cells[0].isdigit())
 
 
-def _without_footnotes(
-    text: str, separator: str, shape: Shape, head: list[Row]
-) -> tuple[str, list[str]]:
+def _without_footnotes(text: str, shape: Shape, head: list[Row]) -> tuple[str, list[str]]:
     cut = max(len(text) - TAIL, 0)
     lines = text[cut:].rstrip().split("\n")
-    labels = Counter(row.cells[0] for row in head)
+    seen = Counter(cell for row in head for cell in enumerate(row.cells) if cell[1])
     notes = []
-    while len(lines) > 1 and shape.reach > 1:
-        if rows := _rows(lines[-1:], separator):
-            set_apart = not _rows(lines[-2:-1], separator)
-            if labels[rows[0].cells[0]] > 1 or not _is_footnote(rows[0], shape, set_apart):
+    while len(lines) > 1:
+        if rows := _rows(lines[-1:], shape.separator):
+            set_apart = not _rows(lines[-2:-1], shape.separator)
+            recurs = any(seen[cell] > 1 for cell in enumerate(rows[0].cells))
+            if recurs or not _is_footnote(rows[0], shape, set_apart):
                 break
             notes.insert(0, _skipped(rows[0], "a footnote"))
         lines.pop()
@@ -212,11 +220,10 @@ def _without_footnotes(
 
 
 def _is_footnote(row: Row, shape: Shape, set_apart: bool) -> bool:
-    first = next(filter(None, row.cells))
-    sentence = " " in first or first.startswith(("*", "#"))
-    if row.spaced and not shape.spaced:
-        return sentence and (set_apart or ":" in first or row.reach != shape.reach)
-    return row.filled == 1 and (sentence or set_apart)
+    text = ", ".join(filter(None, row.cells))
+    if (row.filled == 1 and shape.reach > 1) or (row.spaced and not shape.spaced):
+        return set_apart or bool(CAPTION.search(text)) or len(text.split()) >= SENTENCE
+    return set_apart and bool(CAPTION.search(text))
 
 
 def _skipped(row: Row, what: str) -> str:

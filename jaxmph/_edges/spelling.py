@@ -22,15 +22,24 @@ def clean(text: str) -> str:
 
 
 def number_in(text: str, separator: str = ",") -> Decimal | None:
-    """Where commas do not separate, they may be decimal marks, and points may mark thousands."""
+    """Where commas do not separate, they may be decimal marks. 1,020 could then be either."""
     if separator != ",":
-        if THOUSANDS_OR_DECIMAL.fullmatch(text):
+        thousands_mark = "." if separator == ";" else ","
+        if thousands_mark in text and THOUSANDS_OR_DECIMAL.fullmatch(text):
             return None
         text = text.replace(",", ".")
     return Decimal(text) if NUMBER.fullmatch(text) else None
 
 
-def count_in(text: str, separator: str) -> float:
+def decimal_marks_in(texts: Sequence[str]) -> set[str]:
+    """Those that some number shows to be no thousands separator."""
+    plain = [text for text in texts if not GROUPED_DIGITS.fullmatch(text)]
+    return {mark for mark in ".," for text in plain if mark in text}
+
+
+def count_in(text: str, separator: str, decimal_marks: set[str]) -> float:
+    if THOUSANDS_OR_DECIMAL.fullmatch(text) and decimal_marks & set(text):
+        text = text.replace(",", ".") + "0"
     if GROUPED_DIGITS.fullmatch(text):
         raise InputError(f"has {text!r}, which may hold a thousands separator; write plain digits")
     if not text:
@@ -87,15 +96,18 @@ class Spelling:
     def _by_rule(self, name: str, texts: Sequence[str]) -> dict[str, str]:
         groups = self._groups([text for text in texts if text.casefold() not in MISSING_CODES])
         all_genotypes = all(GENOTYPE.fullmatch(str(key)) for key in groups)
+        careless = any(len(groups[key]) > 1 for key in groups if not GENOTYPE.fullmatch(str(key)))
         labels = {}
         for key, group in groups.items():
             if isinstance(key, Decimal):
                 apart, doubtful = True, key == int(key)  # 1 and 1.0, or the codes 250 and 250.0
             elif GENOTYPE.fullmatch(str(key)):
-                apart = True
-                doubtful = not all_genotypes and all(x.isupper() or x.islower() for x in group)
+                mixed = not all(x.isupper() or x.islower() for x in group)
+                apart = mixed or all_genotypes
+                doubtful = careless if apart else not careless
             else:
-                apart, doubtful = False, not all(map(_has_plain_case, group))
+                alleles = len(groups) == len(key) == 1  # type: ignore
+                apart, doubtful = False, alleles or not all(map(_has_plain_case, group))
             if doubtful and len(group) > 1:
                 raise InputError(
                     f"{name!r} has {' and '.join(map(repr, group))}, which may or may not be one "

@@ -34,9 +34,9 @@ def read_counts(
                 "a batch needs several tables: a list of Tables, or an array with a leading axis"
             )
         tables = y if batch and isinstance(y, list | tuple) else [y]
-        if len(tables) and (
-            isinstance(tables[0], Table)
-            or (batch and tables is y and hasattr(tables[0], "to_numpy"))
+        listed = batch and tables is y
+        if any(
+            isinstance(each, Table) or (listed and hasattr(each, "to_numpy")) for each in tables
         ):
             return _read_tables(tables)
         y, labels = labelled_array(y, batch, levels) or (y, None)

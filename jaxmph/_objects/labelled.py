@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 
 from .._errors import InputError
-from .labels import Labels, Order, require_room
+from .labels import NUMBERED, Labels, Order, require_room
 from .records import MISSING, Column, as_series, cell_numbers, declare, read_column
 
 MOST_UNNAMED_ROWS = 30  # more, numbered under named columns, are records that lost their order
+
+RECORDS = (
+    "this looks like records or long counts, not counts with labelled rows; make a table of it "
+    "with tabulate, or if it holds a table of counts, name its index or pass its .to_numpy()"
+)
 
 Side = list[tuple[Any, Column]]  # the variables along one axis of the object, and their names
 
@@ -25,15 +30,24 @@ def labelled_array(y: Any, batch: bool, levels: Any = None) -> tuple[Any, Labels
             else _unlabelled(name, y.sizes[name])
             for name in y.dims[batch:]
         ]
-    elif hasattr(y, "axes") and hasattr(y, "to_numpy") and not batch:
-        _require_counts(y)
-        if all(map(_is_default, y.axes)):
+    elif hasattr(y, "axes") and hasattr(y, "to_numpy"):
+        if not batch:
+            _require_counts(y)
+        indexes = y.axes[batch:]
+        if y.ndim == 1 and not batch and _is_default(y.index) and y.name != "count":
+            sides = [_unlabelled(None, len(y), Order.NUMBERED)]
+        elif y.ndim == 2 and all(map(_is_default, indexes)):
             return None
+        else:
+            # pandas gives some whole numbers from 0 the same index as it gives no labels.
+            whole = all(index.dtype.kind in "iu" for index in indexes)
+            sides = [
+                _unlabelled(None, len(index)) if _is_default(index) and not whole else _side(index)
+                for index in indexes
+            ]
         values = y.to_numpy()
-        sides = [
-            _unlabelled(None, len(index)) if _is_default(index) else _side(index)
-            for index in y.axes
-        ]
+    elif hasattr(type(y), "columns") and not batch:
+        raise InputError(RECORDS)
     else:
         return None
     variables = [variable for side in sides for variable in side]
@@ -71,18 +85,22 @@ def _require_counts(y: Any) -> None:
     if y.ndim == 1:
         records = y.dtype.name == "category"
     else:
-        numbered = y.index.name is None and y.index.dtype.kind in "iu"
-        unlabelled = _is_default(y.index) or (numbered and len(y) > MOST_UNNAMED_ROWS)
-        records = unlabelled and not _is_default(y.columns) and not any(y.columns.names)
+        records = _numbers_rows(y.index) and not (_is_default(y.columns) or any(y.columns.names))
+        records &= y.columns.dtype.kind not in "iu"
     if records:
-        raise InputError(
-            "this looks like records, not counts with labelled rows; make a table of it with "
-            "tabulate, or if it holds counts, name its index or pass its .to_numpy()"
-        )
+        raise InputError(RECORDS)
 
 
-def _unlabelled(name: Any, length: int) -> Side:
-    return [(name, Column(np.arange(length), list(range(length)), Order.POSITIONAL))]
+def _numbers_rows(index: Any) -> bool:
+    """Is this what a default index becomes when records are sorted or filtered?"""
+    if index.name is not None or index.dtype.kind not in "iu" or not len(index):
+        return False
+    from_zero = len(index) > 2 and index.min() == 0 and index.max() < 2 * len(index)
+    return _is_default(index) or from_zero or len(index) > MOST_UNNAMED_ROWS
+
+
+def _unlabelled(name: Any, length: int, order: Order = Order.POSITIONAL) -> Side:
+    return [(name, Column(np.arange(length), list(range(length)), order))]
 
 
 def _side(index: Any) -> Side:
@@ -125,13 +143,14 @@ def _spread(values: np.ndarray, axis: int, columns: list[Column]) -> np.ndarray:
 def with_declared(
     names: Sequence[str], columns: Sequence[Column], levels: Any
 ) -> tuple[list[str], list[Column]]:
-    """Apply ``levels`` by label. If it has an entry for each axis and other names, it renames."""
+    """Apply ``levels`` by label. With an entry for each axis in turn, it names the unnamed."""
     if not isinstance(levels, Mapping):
         levels = dict.fromkeys(names, levels)
     declared = {str(name): each for name, each in levels.items()}
     if unknown := [name for name in declared if name not in names]:
         in_turn = len(declared) == len(names) and all(
-            new == old or new not in names for new, old in zip(declared, names, strict=True)
+            old in (new, f"axis{i}")
+            for i, (new, old) in enumerate(zip(declared, names, strict=True))
         )
         if not in_turn:
             raise InputError(f"there is no axis {unknown[0]!r}; the axes are {', '.join(names)}")
@@ -145,7 +164,10 @@ def with_declared(
 def _declared(column: Column, name: str, levels: Sequence | None) -> Column:
     if levels is None:
         return column
-    if column.order == Order.POSITIONAL:
+    if column.order == Order.NUMBERED and set(levels) == set(column.levels):
+        if list(levels) != column.levels:
+            raise InputError(NUMBERED)
+    elif column.order in (Order.POSITIONAL, Order.NUMBERED):
         if len(levels) != len(column.levels):
             raise InputError(f"{name!r} has {len(column.levels)} levels, not {len(levels)}")
         column = column._replace(levels=list(levels))

@@ -15,6 +15,10 @@ from .._errors import InputError
 
 Axis = int | str
 MOST_CELLS = 2**24
+NUMBERED = (
+    "the index of this Series is 0, 1, 2, ..., which may be its labels or only its positions; "
+    "name the index with rename_axis if they are labels, or pass its .to_numpy()"
+)
 
 
 class Order(enum.Enum):
@@ -23,6 +27,7 @@ class Order(enum.Enum):
     DECLARED = 1
     UNDECLARED = 2
     POSITIONAL = 3  # the axis has no labels
+    NUMBERED = 4  # 0, 1, 2, ... from a pandas Series, which may or may not be labels
 
 
 def is_number(value: Any) -> bool:

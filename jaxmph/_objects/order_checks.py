@@ -14,7 +14,7 @@ from .._functions.marks import Mark
 from .functions import OfCells
 from .labels import Labels, Order
 from .layout import Layout
-from .ordering import Need, Reading, reading_order, unsettled
+from .ordering import Need, Reading, reading_order, require_aligned, unsettled
 from .placement import Margins
 
 NEGLIGIBLE_SLOPE = 1e-9  # of the largest
@@ -74,11 +74,7 @@ def _read_blindly(function: str, need: str, labels: Labels) -> list[Reading]:
         whole = [list(np.arange(length)[:, None]) for length in labels.shape]
         found = [_read_by_position(function, need, labels, axis, whole[axis]) for axis in axes]
         return unsettled([reading for each in found for reading in each])
-    for second in axes:
-        for first in range(second):
-            ours, theirs = labels.levels_of(first), labels.levels_of(second)
-            if len(ours) == len(theirs) and ours != theirs and set(ours) & set(theirs):
-                raise InputError(labels.unmatched(function, first, second))
+    require_aligned(labels, function, axes)
     return []
 
 

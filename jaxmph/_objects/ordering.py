@@ -3,8 +3,9 @@
 import csv
 import enum
 import io
+import itertools
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ import numpy as np
 from .._errors import InputError
 from .._functions.marks import scene
 from .._solver.compiled import is_traced
-from .labels import Labels, Order, ascend_by_nature
+from .labels import NUMBERED, Labels, Order, ascend_by_nature
 
 MOST_SHOWN = 30  # levels in a message
 
@@ -53,6 +54,14 @@ def matching(labels: Labels, first: int, second: int, function: str) -> np.ndarr
     return np.array([places[level] for level in ours])
 
 
+def require_aligned(labels: Labels, function: str, axes: Iterable[int]) -> None:
+    """For a function that may set any two of these axes side by side, position by position."""
+    for first, second in itertools.combinations(axes, 2):
+        ours, theirs = labels.levels_of(first), labels.levels_of(second)
+        if ours != theirs and set(ours) == set(theirs):
+            raise InputError(labels.unmatched(function, first, second))
+
+
 class Reading(NamedTuple):
     """A function's use of an axis."""
 
@@ -72,17 +81,41 @@ def levels_in_order(labels: Labels, axis: int, need: Need, function: str) -> np.
 
 
 def scores_of_axis(labels: Labels, axis: int, given: Any, function: str) -> Any:
-    """Those given, from the first level to the last; or else the levels' numbers, or 1, 2, ..."""
+    """Those given, by label or from first to last; else the levels' numbers, or 1, 2, ..."""
     length = labels.shape[axis]
+    if given is None and labels.order(axis) == Order.NUMBERED:
+        raise InputError(NUMBERED)
     if given is None and (numbers := labels.numbers(axis)) is not None:
         return numbers
+    own = None
+    if given is not None and hasattr(given, "keys"):
+        own, given = zip(*given.items(), strict=True)
     xp = jnp if is_traced(given) else np
     scores = np.arange(1.0, length + 1) if given is None else xp.asarray(given, float)
     if scores.shape != (length,):
         raise InputError(
             f"{function} needs one score for each of the {length} levels of {labels.name(axis)}"
         )
-    return scores[np.argsort(levels_in_order(labels, axis, Need.ORDER, function))]
+    return scores[places_in(own, labels, axis, function)]
+
+
+def places_in(given: Sequence | None, labels: Labels, axis: int, function: str) -> np.ndarray:
+    """Where each level lies among values that have the labels ``given``, or else are in order."""
+    levels, here = labels.levels_of(axis), scene.get()
+    numbered = given is None or list(given) == list(range(len(given)))
+    if given is not None and set(given) == set(levels) and labels.order(axis) != Order.POSITIONAL:
+        return np.array([list(given).index(level) for level in levels])
+    if not numbered and labels.order(axis) in (Order.DECLARED, Order.UNDECLARED):
+        raise InputError(
+            f"the values given to {function} have the levels {list(given or ())}, but "
+            f"{labels.name(axis)!r} has {list(levels)}"
+        )
+    if not numbered and labels.names is None and here and here.log is not None:
+        raise InputError(
+            f"{function} is called on an array that has lost its labels, so it cannot match "
+            "values by label; apply it with within or on_margin, or give them as a list"
+        )
+    return np.argsort(levels_in_order(labels, axis, Need.ORDER, function))
 
 
 def direction_of(readings: Sequence[Reading]) -> str:

@@ -60,7 +60,7 @@ def columns_of(data: Any) -> dict[Any, Any]:
             raise InputError(f"cannot read this data frame: {error}") from error
         frame = frame.collect() if isinstance(frame, nw.LazyFrame) else frame
         columns = {name: frame.get_column(name) for name in frame.columns}
-    elif hasattr(data, "value_counts"):  # one variable
+    elif hasattr(data, "categories") or str(getattr(data, "dtype", "")) == "category":
         columns = {getattr(data, "name", None) or "axis0": as_series(data)}
     else:
         records = as_series(data)

@@ -1,6 +1,7 @@
 """Notice a column that holds counts or identifiers, where none was said to."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,13 +9,15 @@ import numpy as np
 
 from .._errors import InputError
 from .labels import is_number
-from .records import MOST_LEVELS, Column, cell_numbers, read_column
+from .records import MISSING, MOST_LEVELS, Column, cell_numbers, read_column
 
 SAMPLED = 5000  # records; enough to meet a repeat if there are any to speak of
 SURPRISING = 0.01  # the chance that real records are all different
 CROWDED = 0.25  # the share of the cells that have a row
-# These settle the matter only where the rows are all different, in a table too sparse to tell.
+# Under these names counts are noticed even in a very sparse table, or a few that are stacked.
 COUNT_NAMES = {"n", "count", "counts", "freq", "frequency"}
+MOST_STACKED = 4
+DIGITS = re.compile(r"(\d+([,' ]\d{3})*)(?:[.,](\d+))?", re.ASCII)
 MANY_LEVELS, TOO_MANY_LEVELS = 20, 1000  # for a column that nobody asked for
 
 
@@ -26,9 +29,14 @@ def column_of_counts(columns: Mapping[Any, Any], variables: Sequence | None) -> 
     records = len(columns[candidates[0]])
     sample = _sample(columns, records)
     classifying = [name for name, column in sample.items() if _could_classify(column)]
-    for name in reversed([name for name in candidates if name in sample]):
+    numbers = {name: _numbers(sample[name]) for name in candidates if name in sample}
+    numbers = {name: each for name, each in numbers.items() if _could_count(each)}
+    # Whole numbers are likelier counts than the percentages beside them.
+    for name in sorted(reversed(numbers), key=lambda name: (numbers[name] % 1 > 0).any()):
         named = str(name).casefold() in COUNT_NAMES
-        if not _could_count(sample[name]) or (_numbers_rows(sample[name], records) and not named):
+        if named and variables is None:
+            return name
+        if _numbers_rows(numbers[name], records) and not named:
             continue
         chosen = [sample[each] for each in variables or sample if each != name and each in sample]
         rest = [
@@ -61,23 +69,36 @@ def _sample(columns: Mapping[Any, Any], records: int) -> dict[Any, Column]:
     return sample
 
 
-def _could_count(column: Column) -> bool:
-    levels = column.levels
-    return all(is_number(x) and x >= 0 for x in levels) and not set(levels) <= {0, 1}
+def _numbers(column: Column) -> np.ndarray:
+    """Of the rows that have a value; NaN for text that is not digits."""
+
+    def number(level: Any) -> float:
+        if isinstance(level, str) and (digits := DIGITS.fullmatch(level)):
+            return float(re.sub(r"\D", "", digits[1]) + "." + (digits[3] or "0"))
+        return float(level) if is_number(level) else math.nan
+
+    return np.array([*map(number, column.levels)])[column.codes[column.codes != MISSING]]
+
+
+def _could_count(numbers: np.ndarray) -> bool:
+    return bool((numbers >= 0).all()) and not np.isin(numbers, (0, 1)).all()
 
 
 def _could_classify(column: Column) -> bool:
-    measured = any(isinstance(level, float) and not level.is_integer() for level in column.levels)
-    return 1 < len(column.levels) < len(column.codes) and not measured
+    return 1 < len(column.levels) < len(column.codes) and not (_numbers(column) % 1 > 0).any()
 
 
-def _numbers_rows(column: Column, records: int) -> bool:
-    return bool((np.diff(column.codes) > 0).all()) and max(column.levels) <= records
+def _numbers_rows(numbers: np.ndarray, records: int) -> bool:
+    return bool((np.diff(numbers) > 0).all()) and numbers.max() <= records
+
+
+def _rows_in_a_cell(columns: list[Column]) -> float:
+    rows = len(columns[0].codes)
+    return rows / (cell_numbers([column.codes for column in columns], rows).max() + 1)
 
 
 def _distinct(columns: list[Column]) -> bool:
-    rows = len(columns[0].codes)
-    return cell_numbers([column.codes for column in columns], rows).max() == rows - 1
+    return _rows_in_a_cell(columns) == 1
 
 
 def _lists_cells(columns: list[Column], named: bool) -> bool:
@@ -86,7 +107,9 @@ def _lists_cells(columns: list[Column], named: bool) -> bool:
     share = rows / math.prod(max(len(column.levels), 1) for column in columns)
     chance = math.exp(-share * (rows - 1) / 2)  # as in the birthday problem
     unlikely = len(columns) <= 2 or share >= CROWDED or chance < SURPRISING
-    return rows > 1 and (unlikely or named) and _distinct(columns)
+    if named:
+        return _rows_in_a_cell(columns) <= MOST_STACKED
+    return rows > 1 and unlikely and _distinct(columns)
 
 
 def _all_needed(chosen: list[Column], rest: list[Column]) -> bool:

@@ -113,9 +113,8 @@ def _variables(series: dict, variables: Any, counts: Any) -> list:
 def _require_records(series: dict, variables: list | None) -> None:
     if (name := column_of_counts(series, variables)) is not None:
         raise InputError(
-            f"the column {name!r} looks like counts, since no two rows are in the same cell; pass "
-            f"counts={name!r}, or if each row is one record, pass only the columns that you want "
-            "and list them in variables"
+            f"the column {name!r} looks like counts; pass counts={name!r}, or if each row is one "
+            "record, pass only the columns that you want and list them in variables"
         )
 
 

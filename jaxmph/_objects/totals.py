@@ -10,9 +10,14 @@ from .._errors import InputError
 from .labels import Order
 from .records import MISSING, Column, cell_numbers
 
-TOTAL_WORDS = re.compile(r"total|\b(all|overall|sum|summe|somme|suma|totaal)\b|gesamt", re.I)
+TOTAL = re.compile(r"((grand|row|column|col)[ _]?)?totals?", re.I)
+# These are also names of categories, so only the sums can tell. ALL is a leukaemia.
+MAYBE_TOTAL = re.compile(
+    r"((row|column|col)[ _]?)?sums?|(?-i:[Aa]ll)|overall|(ins)?gesamt(ergebnis)?|summe|somme|suma"
+    r"|total[et]|totaal|total g[eé]n[eé]ral",
+    re.I,
+)
 ROUNDING = 1e-9
-NEAR = 0.1  # a "total" this close to the sum is one that was mistyped or rounded
 
 
 class Total(NamedTuple):
@@ -20,49 +25,59 @@ class Total(NamedTuple):
     certain: bool  # it is the last level, the exact sum, and called a total
 
 
+def is_called_total(level: object) -> bool:
+    return any(words.fullmatch(str(level)) for words in (TOTAL, MAYBE_TOTAL))
+
+
 def find_total(columns: Sequence[Column], counts: np.ndarray, axis: int) -> Total | None:
-    """A level, of three or more, that is the sum of the others and comes last or is named so."""
+    """A level that is the sum of the others and comes last, or that is called a total."""
     column, others = columns[axis], [*columns[:axis], *columns[axis + 1 :]]
-    if len(column.levels) < 3 or column.order != Order.UNDECLARED:
+    if column.order != Order.UNDECLARED or not column.levels:
         return None
-    # The corner where two totals meet is often left out, so it is not compared.
-    inner = ~np.any([_is_called_total(other)[other.codes] for other in others], 0)
-    for compared in (np.ones(len(counts), bool), np.broadcast_to(inner, counts.shape)):
-        codes = [other.codes[compared] for other in others]
-        if total := _total_among(column, column.codes[compared], codes, counts[compared]):
-            return total
+    several = len(column.levels) + (column.codes == MISSING).any() >= 3
+    beside_partial = any("partial" in str(level).casefold() for level in column.levels)
+    called = [
+        i for i, x in enumerate(column.levels) if TOTAL.fullmatch(str(x)) and not beside_partial
+    ]
+    level = _sum_of_others(column, others, counts)
+    if level is not None and (several or level in called):
+        first_records = np.unique(column.codes, return_index=True)[1]
+        last = (column.codes == level).argmax() == first_records.max()
+        named = is_called_total(column.levels[level])
+        if last or named:
+            return Total(level, bool(last and named))
+    return Total(called[0], False) if several and called else None
+
+
+def _sum_of_others(column: Column, others: list[Column], counts: np.ndarray) -> int | None:
+    """The level that equals the sum of the others in every row."""
+    # The corner where two totals meet is often left out, so it may be passed over.
+    inner = np.ones(len(counts), bool)
+    for other in others:
+        inner &= ~np.array([*map(is_called_total, other.levels), False])[other.codes]
+    for compared in (counts, counts * inner):
+        sums = np.bincount(column.codes - MISSING, compared, len(column.levels) + 1)[1:]
+        level = len(sums) - 1 - int(sums[::-1].argmax())
+        if not sums[level] or abs(compared.sum() - 2 * sums[level]) > ROUNDING * sums[level]:
+            continue
+        own = column.codes == level
+        if own.sum() == 1 and any(_stands_alone(other, own) for other in others):
+            return level  # a line such as "Total,,50"
+        rows = cell_numbers([other.codes for other in others], len(counts))
+        excess = np.bincount(rows, np.where(own, compared, -compared))
+        if (abs(excess) <= ROUNDING * sums[level]).all():
+            return level
     return None
 
 
-def _is_called_total(column: Column) -> np.ndarray:
-    """For each level, and then for a missing one."""
-    return np.array([bool(TOTAL_WORDS.search(str(level))) for level in [*column.levels, ""]])
-
-
-def _total_among(
-    column: Column, codes: np.ndarray, others: list[np.ndarray], counts: np.ndarray
-) -> Total | None:
-    sums = np.bincount(codes - MISSING, counts, len(column.levels) + 1)[1:]
-    level = int(sums.argmax())
-    if not sums[level] or abs(counts.sum() - 2 * sums[level]) > NEAR * sums[level]:
-        return None
-    own = codes == level
-    if any((other[own] == MISSING).all() for other in others):  # a line such as "Total,,50"
-        others = []
-    rows = cell_numbers(others, len(codes))
-    excess = abs(np.bincount(rows, np.where(own, counts, -counts))).sum() / sums[level]
-    first_records = np.unique(codes[codes != MISSING], return_index=True)[1]
-    last, named = own.argmax() == first_records.max(), _is_called_total(column)[level]
-    if excess < ROUNDING and (last or named):
-        return Total(level, bool(last and named))
-    if excess < NEAR and "total" in str(column.levels[level]).casefold():
-        return Total(level, False)
-    return None
+def _stands_alone(column: Column, record: np.ndarray) -> bool:
+    code = column.codes[record][0]
+    return code == MISSING or (len(column.levels) > 2 and (column.codes == code).sum() == 1)
 
 
 def suspect_total(name: object, level: object, declaration: str) -> str:
     return (
-        f"the level {level!r} of {name!r} looks like totals, since it matches the sum of the "
+        f"the level {level!r} of {name!r} looks like totals, by its name or as the sum of the "
         f"others; remove it, or if it is a category declare the levels with {declaration}"
     )
 

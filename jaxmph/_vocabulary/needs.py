@@ -15,7 +15,7 @@ from .._functions.marks import Mark, calls, scene, tracing
 from .._objects.counts import as_array, read_counts
 from .._objects.labels import Axis, Labels
 from .._objects.layout import Space
-from .._objects.ordering import Need, levels_in_order, matching, scores_of_axis
+from .._objects.ordering import Need, levels_in_order, matching, places_in, scores_of_axis
 from .._objects.placement import margin_of
 from .._objects.posing import Specification, set_up
 from .._objects.solving import variables
@@ -207,6 +207,12 @@ def shared_levels(table: Any, axes: Sequence[int], name: str) -> list[np.ndarray
     positions = [matching(labels_of(table), axes[0], axis, name) for axis in axes]
     mark_levels("aligned", table, axes)
     return positions
+
+
+def places_of_levels(table: Any, axis: int, given: Sequence | None) -> np.ndarray:
+    """Where each level lies among values that have the labels ``given``, or else are in order."""
+    mark_levels(Need.ORDER.name, table, [axis])
+    return places_in(given, labels_of(table), axis, _running())
 
 
 def scores_of(table: Any, axis: int, scores: Any = None) -> Any:

@@ -10,8 +10,8 @@ from jax import Array
 
 from .._errors import InputError
 from .._functions.marks import Scene, tracing
-from .._objects.labels import Axis, Labels
-from .._objects.ordering import Need
+from .._objects.labels import Axis, Labels, Order
+from .._objects.ordering import Need, require_aligned
 from .needs import (
     axes_of,
     call_on_part,
@@ -69,6 +69,12 @@ def difference(first: Callable, second: Callable | None = None) -> Callable:
     def difference(table: Any) -> Array:
         found = jnp.asarray(first(table))
         if second is not None:
+            if found.ndim:
+                labels = labels_of(table)
+                axes = [
+                    i for i, order in enumerate(labels.orders or ()) if order == Order.UNDECLARED
+                ]
+                require_aligned(labels, "difference", axes)
             return found - second(table)
         if found.ndim == 0 or len(found) < 2:
             raise InputError(
