@@ -328,7 +328,7 @@ def startup(rng):
             "import jaxmph": "import jaxmph",
             "first fit and summary": "import jaxmph as m\n"
             "m.models.marginal_homogeneity().fit(m.datasets.vision()).summary()",
-            "jaxmph fit": "from jaxmph._edges.cli import main\n"
+            "jaxmph fit": "from jaxmph._cli import main\n"
             f"main(['fit', {file!r}, '--counts', 'count', '--model', 'symmetry'])",
         }
         for name, code in codes.items():

@@ -1,29 +1,29 @@
 """Maximum likelihood for contingency tables under any constraint written in JAX."""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 
 # Constraints lose half their digits to cancellation, so float32 is never enough.
 jax.config.update("jax_enable_x64", True)
 
+from ._api.fit import Estimate, Fit
+from ._api.model import Model
+from ._api.parametric import Parametric
 from ._errors import FitError, FitWarning, InputError, InputWarning
-from ._objects.bootstrap import Bootstrap
-from ._objects.fit import Estimate, Fit
-from ._objects.model import Model
-from ._objects.parametric import Parametric
-from ._objects.plan import Plan
-from ._objects.results import ChiBar, Comparison, Interval, Profile, Test
-from ._objects.streaming import Interrupted
-from ._objects.study import Study
-from ._objects.table import Table
-from ._objects.tabulate import tabulate
+from ._inference.results import ChiBar, Comparison, Interval, Profile, Test
+from ._simulation.bootstrap import Bootstrap
+from ._simulation.experiment import Interrupted
+from ._simulation.study import Study
 from ._solver.status import Status
+from ._tables.plan import Plan
+from ._tables.table import Table
+from ._tables.tabulate import tabulate
 
 if TYPE_CHECKING:
     from . import datasets, links, models, plots, stats
-    from ._edges.frames import write_csv
+    from ._files.writing import write_csv
 
 __all__ = [
     "Bootstrap",
@@ -55,9 +55,9 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name in ("datasets", "links", "models", "plots", "stats"):
         return importlib.import_module(f".{name}", __name__)
     if name == "write_csv":
-        return importlib.import_module("._edges.frames", __name__).write_csv
+        return importlib.import_module("._files.writing", __name__).write_csv
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,7 @@
 """What jaxmph raises and warns of."""
 
+import inspect
 import os
-import sys
 import warnings
 
 
@@ -23,10 +23,12 @@ class InputWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn, pointing at the user's own line."""
-    frame, level = sys._getframe(), 1
+    frame, level = inspect.currentframe(), 1
     ours = os.path.dirname(__file__) + os.sep
-    while frame.f_back and (
-        frame.f_code.co_filename.startswith(ours) or "equinox" in frame.f_code.co_filename
+    while (
+        frame
+        and frame.f_back
+        and (frame.f_code.co_filename.startswith(ours) or "equinox" in frame.f_code.co_filename)
     ):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

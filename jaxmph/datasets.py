@@ -3,7 +3,7 @@
 "Agresti" is A. Agresti, Categorical Data Analysis, 2nd edition, Wiley, 2002.
 """
 
-from ._objects.table import Table
+from ._tables.table import Table
 
 __all__ = [
     "abortion", "aids_opinions", "citations", "death_penalty", "depression",

@@ -3,7 +3,7 @@
 import time
 
 import jaxmph as mph
-from jaxmph._edges.text import tolerate_any_terminal
+from jaxmph._text import tolerate_any_terminal
 
 
 def main() -> None:

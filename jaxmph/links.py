@@ -12,7 +12,7 @@ A kind of logit splits the levels, at each cut j, into a numerator and a denomin
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -21,9 +21,10 @@ from jax import Array
 from jax.scipy.special import ndtri
 
 from ._errors import InputError
-from ._objects.labels import Axis, Labels
-from ._objects.methods import check_choice
-from ._objects.ordering import require_aligned
+from ._options import check_choice
+from ._specification.ordering import Scores, require_aligned
+from ._tables.labels import Axes, Axis, Labels, as_axes
+from ._tables.placement import Received
 from ._vocabulary.needs import (
     axes_of,
     labels_of,
@@ -39,9 +40,11 @@ __all__ = [
     "on_margin", "probits", "stack", "within",
 ]  # fmt: skip
 
+Kind = str | Sequence  # a name, or nested pairs of positions
+
 # For cut j and level i: is the level in the numerator? Is it in the denominator?
 _KINDS = {
-    "baseline": lambda j, i: (i == j + 1, i == 0 * j),
+    "baseline": lambda j, i: (i == j + 1, i == np.zeros_like(j)),
     "local": lambda j, i: (i == j + 1, i == j),
     "global": lambda j, i: (i <= j, i > j),
     "cumulative": lambda j, i: (i <= j, i > j),
@@ -62,7 +65,7 @@ def identity(table: Array) -> Array:
     return table
 
 
-def mean_score(scores: Any = None, axis: Axis = -1) -> Callable:
+def mean_score(scores: Scores = None, axis: Axis = -1) -> Callable:
     """The mean score of one axis, at each level of the others."""
 
     @ready_made()
@@ -74,7 +77,7 @@ def mean_score(scores: Any = None, axis: Axis = -1) -> Callable:
     return with_factors(mean_score, lambda labels: {})
 
 
-def logits(kind: Any = "baseline", axis: Axis = -1) -> Callable:
+def logits(kind: Kind = "baseline", axis: Axis = -1) -> Callable:
     """The logits of one axis, at each level of the others. The factor ``cut`` numbers them."""
 
     @ready_made()
@@ -109,7 +112,7 @@ def cloglog(axis: Axis = -1) -> Callable:
     return _with_cuts(cloglog, [axis])
 
 
-def log_odds_ratios(*kinds: Any, axes: Any = None) -> Callable:
+def log_odds_ratios(*kinds: Kind, axes: Iterable[Axis] | None = None) -> Callable:
     """The interaction of one kind of logit for each of ``axes``, at each level of the others.
 
     The default axes are the last ones, and the default kinds are two local logits. The factors
@@ -144,12 +147,12 @@ def stack(*links: Callable, **named: Callable) -> Callable:
     return _stacked(list(parts.values()), "part", lambda labels: list(parts))
 
 
-def each_margin(link: Callable, *margins: Any) -> Callable:
+def each_margin(link: Callable, *margins: Axes) -> Callable:
     """One link on each of several margins, each an axis or a tuple of axes.
 
     The factor ``margin`` names each by the axes that it does not share with all the others.
     """
-    listed = [tuple(axes) if isinstance(axes, tuple | list) else (axes,) for axes in margins]
+    listed = [as_axes(axes) for axes in margins]
 
     def names(labels: Labels) -> list[str]:
         positions = [labels.positions(axes) for axes in listed]
@@ -161,7 +164,7 @@ def each_margin(link: Callable, *margins: Any) -> Callable:
     stacked = _stacked([on_margin(link, *axes) for axes in listed], "margin", names)
 
     @ready_made(margins=True, result=None)
-    def each_margin(table: Any) -> Array:
+    def each_margin(table: Received) -> Array:
         for alike in zip(*(axes_of(table, axes) for axes in listed), strict=False):
             require_aligned(labels_of(table), "each_margin", alike)
         return stacked(table)
@@ -174,7 +177,7 @@ def _stacked(links: list[Callable], factor: str, names: Callable[[Labels], list]
         raise InputError("there is no link to stack")
 
     @ready_made(margins=True, result=None)
-    def stack(table: Any) -> Array:
+    def stack(table: Received) -> Array:
         return jnp.concatenate([jnp.ravel(link(table)) for link in links])
 
     def factors(labels: Labels) -> dict[str, list]:
@@ -195,14 +198,14 @@ def _stacked(links: list[Callable], factor: str, names: Callable[[Labels], list]
     return with_factors(stack, factors)
 
 
-def _splits(kind: Any, count: int) -> np.ndarray:
+def _splits(kind: Kind, count: int) -> np.ndarray:
     """The numerators and the denominators, each a 0/1 matrix of cuts by levels."""
     if isinstance(kind, str):
         check_choice(kind, _KINDS, "kind of logit")
         return np.array(_KINDS[kind](np.arange(count - 1)[:, None], np.arange(count)), float)
     cuts = []
 
-    def members(node: Any) -> np.ndarray:
+    def members(node: Kind | int) -> np.ndarray:
         if isinstance(node, int):
             return np.arange(count) == node
         if not isinstance(node, tuple | list) or len(node) != 2:
@@ -217,7 +220,7 @@ def _splits(kind: Any, count: int) -> np.ndarray:
     return np.array(cuts, float).swapaxes(0, 1)
 
 
-def _sides(table: Array, kind: Any, axis: int) -> tuple[Array, Array]:
+def _sides(table: Array, kind: Kind, axis: int) -> tuple[Array, Array]:
     ordered = rearranged(table, *[None] * axis, order_of_levels(table, axis))
     last = jnp.moveaxis(ordered, axis, -1)
     numerators, denominators = _splits(kind, table.shape[axis])
@@ -226,7 +229,7 @@ def _sides(table: Array, kind: Any, axis: int) -> tuple[Array, Array]:
     return last @ numerators.T, last @ denominators.T
 
 
-def _with_cuts(link: Callable, axes: Any) -> Callable:
+def _with_cuts(link: Callable, axes: Sequence[Axis]) -> Callable:
     def factors(labels: Labels) -> dict[str, list]:
         lengths = [labels.shape[axis] for axis in labels.positions(axes)]
         shape = [labels.cells // int(np.prod(lengths)), *(length - 1 for length in lengths)]

@@ -3,21 +3,27 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TypedDict, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from numpy.typing import ArrayLike
 
+from . import _tolerances as tol
 from . import links, stats
+from ._api.model import Model
+from ._api.parametric import SPREAD, STARTS, Parametric
 from ._errors import InputError
-from ._objects.counts import as_array, read_counts
-from ._objects.design import require_design_room
-from ._objects.labels import Axis, Labels
-from ._objects.model import Model
-from ._objects.ordering import Need, scores_of_axis
-from ._objects.parametric import Parametric
+from ._runtime.arrays import DuckTyped
+from ._specification.design import GivenDesign, require_design_room
+from ._specification.ordering import Need, Scores, scores_of_axis
+from ._specification.setup import Scale
+from ._tables.counts import read_counts
+from ._tables.labels import Axes, Axis, GivenMargins, Labels
+from ._tables.placement import Received
+from ._tables.plan import Plan
 from ._vocabulary import designs
 from ._vocabulary.designs import Columns
 from ._vocabulary.genotypes import genotype_positions
@@ -32,6 +38,7 @@ from ._vocabulary.needs import (
     ready_made,
     rearranged,
     shared_levels,
+    whole,
 )
 
 __all__ = [
@@ -43,21 +50,30 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _on_p(h: Callable | None = None, **options: Any) -> Model:
-    options.setdefault("scale", "p")
-    return Model(h, **options)
+class ModelOptions(TypedDict, total=False):
+    """The options of ``Model`` that a ready-made model passes on."""
+
+    plan: Plan | None
+    scale: Scale
+    structural_zeros: ArrayLike | None
+    margins: GivenMargins
+    covariates: DuckTyped
 
 
-def given_probabilities(p: Any, **options: Any) -> Model:
+def _on_p(options: ModelOptions, **functions: GivenDesign) -> Model:
+    return Model(**{"scale": "p", **functions, **options})  # type: ignore[arg-type]
+
+
+def given_probabilities(p: ArrayLike, **options: Unpack[ModelOptions]) -> Model:
     """The probabilities within each stratum are ``p``: by label, or else from first to last."""
-    values, labels = read_counts(p, name="probabilities")
-    p = as_array(values)[0].astype(float)
-    if p.max() > 1 or abs(p.sum() - max(round(p.sum()), 1)) > 1e-9:
+    given = read_counts(p, name="probabilities")
+    wanted, labels = given.full()[0].astype(float), given.labels
+    if wanted.max() > 1 or abs(wanted.sum() - max(round(wanted.sum()), 1)) > tol.ROUNDING:
         raise InputError(
-            f"the probabilities must sum to 1 in each stratum; these sum to {p.sum():.10g}"
+            f"the probabilities must sum to 1 in each stratum; these sum to {wanted.sum():.10g}"
         )
 
-    @ready_made(shape=p.shape, result=None)
+    @ready_made(shape=wanted.shape, result=None)
     def given_probabilities(table: Array) -> Array:
         own = labels_of(table)
         if (
@@ -71,17 +87,17 @@ def given_probabilities(p: Any, **options: Any) -> Model:
             )
         places = [
             places_of_levels(table, axis, labels.levels and labels.levels[axis])
-            for axis in range(p.ndim)
+            for axis in range(wanted.ndim)
         ]
-        return table - p[np.ix_(*places)]
+        return table - wanted[np.ix_(*places)]
 
-    return _on_p(given_probabilities, **options)
+    return _on_p(options, h=given_probabilities)
 
 
 # Loglinear models
 
 
-def loglinear(*terms: Any, **options: Any) -> Model:
+def loglinear(*terms: Axes, **options: Unpack[ModelOptions]) -> Model:
     """The hierarchical model with these highest terms, each an axis or a tuple of axes."""
     return Model(
         link=links.log,
@@ -90,12 +106,14 @@ def loglinear(*terms: Any, **options: Any) -> Model:
     )
 
 
-def independence(**options: Any) -> Model:
+def independence(**options: Unpack[ModelOptions]) -> Model:
     """All the variables are mutually independent."""
     return Model(link=links.log, X=designs.main_effects, **options)
 
 
-def conditional_independence(first: Any = 0, second: Any = 1, **options: Any) -> Model:
+def conditional_independence(
+    first: Axes = 0, second: Axes = 1, **options: Unpack[ModelOptions]
+) -> Model:
     """Two axes, or two tuples of axes, are independent given all the others."""
 
     def X(labels: Labels) -> Columns:
@@ -107,7 +125,7 @@ def conditional_independence(first: Any = 0, second: Any = 1, **options: Any) ->
     return Model(link=links.log, X=X, **options)
 
 
-def quasi_independence(**options: Any) -> Model:
+def quasi_independence(**options: Unpack[ModelOptions]) -> Model:
     """Independence off the diagonal. For other impossible cells, give ``independence`` them."""
 
     def X(labels: Labels) -> Columns:
@@ -120,7 +138,7 @@ def quasi_independence(**options: Any) -> Model:
     return Model(link=links.log, X=X, **options)
 
 
-def quasi_symmetry(**options: Any) -> Model:
+def quasi_symmetry(**options: Unpack[ModelOptions]) -> Model:
     """The association is symmetric, though the margins may differ."""
 
     def X(labels: Labels) -> Columns:
@@ -135,7 +153,9 @@ def quasi_symmetry(**options: Any) -> Model:
     return Model(link=links.log, X=X, **options)
 
 
-def linear_by_linear(row_scores: Any = None, column_scores: Any = None, **options: Any) -> Model:
+def linear_by_linear(
+    row_scores: Scores = None, column_scores: Scores = None, **options: Unpack[ModelOptions]
+) -> Model:
     """The association is the last coefficient times the product of the scores."""
 
     def X(labels: Labels) -> Columns:
@@ -149,7 +169,7 @@ def linear_by_linear(row_scores: Any = None, column_scores: Any = None, **option
     return Model(link=links.log, X=X, **options)
 
 
-def row_effects(column_scores: Any = None, **options: Any) -> Model:
+def row_effects(column_scores: Scores = None, **options: Unpack[ModelOptions]) -> Model:
     """Each row has its own slope on the column scores."""
 
     def X(labels: Labels) -> Columns:
@@ -163,7 +183,14 @@ def row_effects(column_scores: Any = None, **options: Any) -> Model:
     return Model(link=links.log, X=X, **options)
 
 
-def rc_association(dimensions: int = 1, **options: Any) -> Parametric:
+def rc_association(
+    dimensions: int = 1,
+    *,
+    plan: Plan | None = None,
+    structural_zeros: ArrayLike | None = None,
+    starts: int = STARTS,
+    spread: float = SPREAD,
+) -> Parametric:
     """Goodman's RC(M) model. Its scores are not identified; see ``stats.intrinsic_association``."""
 
     def start(shape: tuple[int, ...]) -> dict[str, np.ndarray]:
@@ -187,11 +214,9 @@ def rc_association(dimensions: int = 1, **options: Any) -> Parametric:
         )
         return _within_strata(logs)
 
-    if unknown := options.keys() - {"plan", "structural_zeros", "starts", "spread"}:
-        raise InputError(
-            f"rc_association takes plan, structural_zeros, starts and spread, not {min(unknown)}"
-        )
-    return Parametric(f, start, **options)
+    return Parametric(
+        f, start, plan=plan, structural_zeros=structural_zeros, starts=starts, spread=spread
+    )
 
 
 def _within_strata(logs: Array) -> Array:
@@ -211,17 +236,17 @@ def _within_strata(logs: Array) -> Array:
 # Square tables and panels
 
 
-def symmetry(**options: Any) -> Model:
+def symmetry(**options: Unpack[ModelOptions]) -> Model:
     """p[i, j] = p[j, i]."""
 
     @ready_made(square=True, result="homogeneous")
     def symmetry(table: Array) -> Array:
         return jnp.concatenate([table[i, :i] - table[:i, i] for i in range(len(table))])
 
-    return _on_p(symmetry, **options)
+    return _on_p(options, h=symmetry)
 
 
-def _occasions(table: Any, axes: tuple[Axis, ...], name: str) -> Array:
+def _occasions(table: Received, axes: tuple[Axis, ...], name: str) -> Array:
     """The distribution on each occasion, on a last but one axis, at each level of other axes."""
     everything = range(len(labels_of(table).shape))
     positions = axes_of(table, axes or everything)
@@ -235,37 +260,40 @@ def _occasions(table: Any, axes: tuple[Axis, ...], name: str) -> Array:
     return jnp.stack(margins, -2)
 
 
-def marginal_homogeneity(*axes: Axis, **options: Any) -> Model:
+def marginal_homogeneity(*axes: Axis, **options: Unpack[ModelOptions]) -> Model:
     """These axes, by default all, have one distribution, at each level of any other axes."""
 
     @ready_made(margins=True, result="homogeneous")
-    def marginal_homogeneity(table: Any) -> Array:
+    def marginal_homogeneity(table: Received) -> Array:
         occasions = _occasions(table, axes, "marginal_homogeneity")[..., :-1]
         return occasions[..., 1:, :] - occasions[..., :1, :]
 
-    return _on_p(marginal_homogeneity, **options)
+    return _on_p(options, h=marginal_homogeneity)
 
 
-def stochastic_order(*axes: Axis, decreasing: bool = False, **options: Any) -> Model:
+def stochastic_order(
+    *axes: Axis, decreasing: bool = False, **options: Unpack[ModelOptions]
+) -> Model:
     """The last axis rises stochastically along the one before; or, if given, along these axes."""
 
     @ready_made(margins=True, result="homogeneous")
-    def stochastic_order(table: Any) -> Array:
+    def stochastic_order(table: Received) -> Array:
         if axes:
             rows = _occasions(table, axes, "stochastic_order")
             order = order_of_levels(table, axes_of(table, axes)[0])
             rows = rearranged(rows, *[None] * (rows.ndim - 1), order)
         else:
-            axes_of(table, (-2, -1))
-            rows = in_order(table, *[None] * (table.ndim - 2), Need.ORDER, Need.ORDER)
+            rows = whole(table)
+            axes_of(table, (-2, -1))  # refuses a one-way table
+            rows = in_order(rows, *[None] * (rows.ndim - 2), Need.ORDER, Need.ORDER)
             rows = rows / rows.sum(-1, keepdims=True)
         tails = rows @ np.tril(np.ones((rows.shape[-1],) * 2), -1)[:, :-1]
         return jnp.diff(-tails if decreasing else tails, axis=-2)
 
-    return _on_p(inequality=stochastic_order, **options)
+    return _on_p(options, inequality=stochastic_order)
 
 
-def bradley_terry(**options: Any) -> Model:
+def bradley_terry(**options: Unpack[ModelOptions]) -> Model:
     """For a table of wins, row over column. The coefficients are abilities less the first's."""
 
     @ready_made(square=True)
@@ -277,15 +305,15 @@ def bradley_terry(**options: Any) -> Model:
         require_design_room(math.comb(labels.shape[0], 2), labels.shape[0] - 1)
         first, second = np.triu_indices(labels.shape[0], 1)
         return {
-            f"ability[{name}]": 1.0 * (first == k) - (second == k)
+            f"ability[{name}]": np.select([first == k, second == k], [1.0, -1.0])
             for k, name in enumerate(labels.levels_of(0))
             if k
         }
 
-    return _on_p(link=bradley_terry, X=X, **options)
+    return _on_p(options, link=bradley_terry, X=X)
 
 
-def hardy_weinberg(**options: Any) -> Model:
+def hardy_weinberg(**options: Unpack[ModelOptions]) -> Model:
     """For genotypes labelled as Aa or A/G are, or else in the order AA, AB, BB, AC, BC, CC, ..."""
 
     @ready_made(shape=(None,))
@@ -301,33 +329,35 @@ def hardy_weinberg(**options: Any) -> Model:
         pure = logs[~mixed]
         return 2 * logs[mixed] - np.log(4) - pure[first[mixed]] - pure[second[mixed]]
 
-    return _on_p(hardy_weinberg, **options)
+    return _on_p(options, h=hardy_weinberg)
 
 
 # Several 2 x 2 tables, on the last two axes unless ``layers`` says otherwise
 
 
-def _common(name: str, statistic: Callable, layers: tuple[Axis, ...], options: dict) -> Model:
+def _common(
+    name: str, statistic: Callable, layers: tuple[Axis, ...], options: ModelOptions
+) -> Model:
     def link(table: Array) -> Array:
         return stats.within(statistic, *(layers or range(table.ndim - 2)))(table)
 
     link.layers = layers  # type: ignore
-    return _on_p(link=link, X=lambda labels: {name: np.ones(labels.cells // 4)}, **options)
+    return _on_p(options, link=link, X=lambda labels: {name: np.ones(labels.cells // 4)})
 
 
-def common_odds_ratio(*layers: Axis, **options: Any) -> Model:
+def common_odds_ratio(*layers: Axis, **options: Unpack[ModelOptions]) -> Model:
     """The coefficient is the log of the odds ratio that the layers share."""
     return _common("log odds ratio", stats.log_odds_ratio, layers, options)
 
 
-def common_risk_ratio(*layers: Axis, **options: Any) -> Model:
+def common_risk_ratio(*layers: Axis, **options: Unpack[ModelOptions]) -> Model:
     """The coefficient is the log of the risk ratio that the layers share."""
     return _common(
         "log risk ratio", lambda table: jnp.log(stats.risk_ratio(table)), layers, options
     )
 
 
-def common_risk_difference(*layers: Axis, **options: Any) -> Model:
+def common_risk_difference(*layers: Axis, **options: Unpack[ModelOptions]) -> Model:
     """The coefficient is the risk difference that the layers share."""
     return _common("risk difference", stats.risk_difference, layers, options)
 
@@ -341,17 +371,23 @@ def _regressors(response: Axis, labels: Labels) -> Columns:
 
 
 def mean_response(
-    formula: str | None = None, *, response: Axis = -1, scores: Any = None, **options: Any
+    formula: str | None = None,
+    *,
+    response: Axis = -1,
+    scores: Scores = None,
+    **options: Unpack[ModelOptions],
 ) -> Model:
     """The mean score of the response is linear in the other variables."""
     return _on_p(
+        options,
         link=links.mean_score(scores, response),
         X=formula or functools.partial(_regressors, response),
-        **options,
     )
 
 
-def proportional_odds(formula: str | None = None, *, response: Axis = -1, **options: Any) -> Model:
+def proportional_odds(
+    formula: str | None = None, *, response: Axis = -1, **options: Unpack[ModelOptions]
+) -> Model:
     """logit P(response ≤ j) is an intercept for the cut j, plus effects common to all cuts."""
 
     def X(labels: Labels) -> Columns:
@@ -366,4 +402,4 @@ def proportional_odds(formula: str | None = None, *, response: Axis = -1, **opti
         }
 
     design = X if formula is None else f"cut + {formula.removeprefix('~')} - 1"
-    return _on_p(link=links.logits("global", response), X=design, **options)
+    return _on_p(options, link=links.logits("global", response), X=design)

@@ -1,40 +1,47 @@
 """Pictures of results. Each draws on ``ax``, or on a new figure, and returns the axes."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from ._edges.extras import require
+from ._api.fit import Fit
 from ._errors import InputError
-from ._objects.bootstrap import Bootstrap
-from ._objects.fit import Fit
-from ._objects.labels import Labels
-from ._objects.results import Interval, Profile
-from ._objects.study import Study
+from ._extras import require
+from ._inference.fields import only_table
+from ._inference.results import Interval, Profile, component_names
+from ._runtime.arrays import DuckTyped
+from ._simulation.bootstrap import Bootstrap
+from ._simulation.study import Study
+from ._tables.labels import Labels
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 __all__ = ["bootstrap", "forest", "links", "profile", "residuals", "study"]
 
 INK, ACCENT = "#1f4e79", "#b5452f"
 MOST_CELLS = 10_000
+MOST_TICKS = 40
 
 
-def _axes(ax: Any, height: float = 4.2) -> Any:
+def _axes(ax: "Axes | None", height: float = 4.2) -> "Axes":
     if ax is None:
-        ax = require("matplotlib.pyplot", "plot").subplots(
-            figsize=(6.8, height), layout="constrained"
-        )[1]
+        pyplot = require("matplotlib.pyplot", "plot")
+        ax = cast("Axes", pyplot.subplots(figsize=(6.8, height), layout="constrained")[1])
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 
-def _text(label: Any) -> str:
+def _text(label: object) -> str:
     """Matplotlib would read what lies between two dollar signs as mathematics."""
     return str(label).replace("$", r"\$")
 
 
-def _ticks(axis: Any, names: list, **style: Any) -> None:
-    step = -(-len(names) // 40)
+def _ticks(axis: "Axis", names: list, **style: DuckTyped) -> None:
+    step = math.ceil(len(names) / MOST_TICKS)
     axis.set_ticks(range(0, len(names), step), [_text(name) for name in names[::step]], **style)
 
 
@@ -46,9 +53,9 @@ def _combinations(labels: Labels, axes: range) -> tuple[list[str], str]:
     return names, _text(", ".join(map(labels.name, axes)))
 
 
-def residuals(fit: Fit, ax: Any = None) -> Any:
+def residuals(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     """A heat map of the counts, shaded by adjusted residuals. Rows combine the leading axes."""
-    labels = fit._one("a heat map").setup.layout.labels
+    labels = only_table(fit, "a heat map").setup.layout.labels
     if labels.cells > MOST_CELLS:
         raise InputError(f"a heat map shows at most {MOST_CELLS:,} cells, not {labels.cells:,}")
     split = (len(labels.shape) + 1) // 2 if len(labels.shape) > 1 else 0
@@ -75,9 +82,9 @@ def residuals(fit: Fit, ax: Any = None) -> Any:
     return ax
 
 
-def links(fit: Fit, ax: Any = None) -> Any:
+def links(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     """The observed link with two standard errors each way, and the fitted link."""
-    fit._one("a plot of links")
+    only_table(fit, "a plot of links")
     if not fit.link_names:
         raise InputError("this model has no link to plot")
     places = np.arange(len(fit.link_names))
@@ -100,7 +107,7 @@ def links(fit: Fit, ax: Any = None) -> Any:
     return ax
 
 
-def _mark_infinite(ax: Any, values: np.ndarray, places: np.ndarray) -> None:
+def _mark_infinite(ax: "Axes", values: np.ndarray, places: np.ndarray) -> None:
     for edge, value, marker in [(0, -np.inf, "<"), (1, np.inf, ">")]:
         if (at := places[values == value]).size:
             ax.plot(
@@ -113,7 +120,7 @@ def _mark_infinite(ax: Any, values: np.ndarray, places: np.ndarray) -> None:
             )
 
 
-def profile(result: Profile, ax: Any = None) -> Any:
+def profile(result: Profile, ax: "Axes | None" = None) -> "Axes":
     """The test statistic along its values, with the critical value and the interval."""
     ax, interval = _axes(ax), result.interval
     ax.plot(
@@ -134,8 +141,11 @@ def profile(result: Profile, ax: Any = None) -> Any:
 
 
 def forest(
-    intervals: Interval | Mapping[Any, Interval], ax: Any = None, *, reference: float | None = None
-) -> Any:
+    intervals: Interval | Mapping[Any, Interval],
+    ax: "Axes | None" = None,
+    *,
+    reference: float | None = None,
+) -> "Axes":
     """A row for each component of an interval, or of each named one. Arrows mean infinity."""
     names, parts = [], []
     for name, interval in (
@@ -144,8 +154,8 @@ def forest(
         parts.append(np.reshape([interval.lower, interval.estimate, interval.upper], (3, -1)))
         count = parts[-1].shape[1]
         own = (
-            interval._names
-            if len(interval._names or ()) == count
+            component_names(interval)
+            if len(component_names(interval) or ()) == count
             else range(count)
             if count > 1
             else [""]
@@ -170,7 +180,7 @@ def forest(
     return ax
 
 
-def bootstrap(result: Bootstrap, ax: Any = None, *, component: int = 0) -> Any:
+def bootstrap(result: Bootstrap, ax: "Axes | None" = None, *, component: int = 0) -> "Axes":
     """A histogram of the replicates, with the observed value."""
     values = result.values.reshape(result.replicates, -1)[:, component]
     finite, ax = values[np.isfinite(values)], _axes(ax)
@@ -182,7 +192,7 @@ def bootstrap(result: Bootstrap, ax: Any = None, *, component: int = 0) -> Any:
     return ax
 
 
-def study(result: Study, quantity: str | None = None, ax: Any = None) -> Any:
+def study(result: Study, quantity: str | None = None, ax: "Axes | None" = None) -> "Axes":
     """One quantity against the sample size, with two Monte Carlo errors each way.
 
     The default is the coverage, or else the rejection rate, or else the first quantity.

@@ -13,8 +13,10 @@ import numpy as np
 from jax import Array
 
 from ._errors import InputError
-from ._objects.methods import check_choice
-from ._objects.ordering import Need, scores_of_axis
+from ._options import check_choice
+from ._runtime.arrays import AnyArray, DuckTyped
+from ._specification.ordering import Need, Scores, scores_of_axis
+from ._tables.placement import Received
 from ._vocabulary.needs import (
     in_order,
     labels_of,
@@ -155,7 +157,7 @@ def mcc(table: Array) -> Array:
 
 
 @ready_made(square=True)
-def kappa(table: Array, weights: Any = None) -> Array:
+def kappa(table: Array, weights: DuckTyped = None) -> Array:
     """Cohen's kappa. ``weights`` is "linear", "quadratic" or a matrix.
 
     A matrix may give agreement (1 on the diagonal) or disagreement (0 there); kappa is the same.
@@ -214,23 +216,23 @@ def somers_d(table: Array) -> Array:
     return (concordant - discordant) / _untied(table.sum(1))
 
 
-def _covariance(table: Array, first: Any, second: Any) -> Array:
+def _covariance(table: Array, first: AnyArray, second: AnyArray) -> Array:
     p = table / table.sum()
-    return (first - p.sum(1) @ first) @ p @ (second - p.sum(0) @ second)
+    return jnp.dot((first - p.sum(1) @ first) @ p, second - p.sum(0) @ second)
 
 
-def _variance(totals: Array, scores: Any) -> Array:
+def _variance(totals: Array, scores: AnyArray) -> Array:
     return totals @ (scores[:, None] - scores) ** 2 @ totals / (2 * totals.sum() ** 2)
 
 
 @ready_made(shape=(None, None))
-def covariance(table: Array, row_scores: Any = None, column_scores: Any = None) -> Array:
+def covariance(table: Array, row_scores: Scores = None, column_scores: Scores = None) -> Array:
     """The covariance of the two scores."""
     return _covariance(table, scores_of(table, 0, row_scores), scores_of(table, 1, column_scores))
 
 
 @ready_made(shape=(None, None))
-def correlation(table: Array, row_scores: Any = None, column_scores: Any = None) -> Array:
+def correlation(table: Array, row_scores: Scores = None, column_scores: Scores = None) -> Array:
     """Pearson's correlation of the two scores."""
     first, second = scores_of(table, 0, row_scores), scores_of(table, 1, column_scores)
     spread = _variance(table.sum(1), first) * _variance(table.sum(0), second)
@@ -256,25 +258,25 @@ def intrinsic_association(table: Array, dimensions: int = 1) -> Array:
 
 
 @ready_made(shape=(None,))
-def mean(table: Array, scores: Any = None) -> Array:
+def mean(table: Array, scores: Scores = None) -> Array:
     """The mean score."""
     return table @ scores_of(table, 0, scores) / table.sum()
 
 
 @ready_made(shape=(None,))
-def variance(table: Array, scores: Any = None) -> Array:
+def variance(table: Array, scores: Scores = None) -> Array:
     """The variance of the scores."""
     return _variance(table, scores_of(table, 0, scores))
 
 
 @ready_made(shape=(None,))
-def sd(table: Array, scores: Any = None) -> Array:
+def sd(table: Array, scores: Scores = None) -> Array:
     """The standard deviation of the scores."""
     return jnp.sqrt(_variance(table, scores_of(table, 0, scores)))
 
 
 @ready_made(shape=(None,))
-def gini_mean_difference(table: Array, scores: Any = None) -> Array:
+def gini_mean_difference(table: Array, scores: Scores = None) -> Array:
     """The mean absolute difference between the scores of two independent draws."""
     scores = scores_of(table, 0, scores)
     return table @ abs(scores[:, None] - scores) @ table / table.sum() ** 2
@@ -321,7 +323,7 @@ def dispersion_contrast(table: Array) -> Array:
 # Test items, one on each axis
 
 
-def _item_covariances(table: Any, scores: Any) -> tuple[list[Array], list[Any], Array]:
+def _item_covariances(table: Received, scores: Scores) -> tuple[list[Array], list[Any], Array]:
     """Each item's distribution and scores, and the covariance of each pair, in row-major order."""
     items = range(len(labels_of(table).shape))
     if len(items) < 2:
@@ -336,14 +338,14 @@ def _item_covariances(table: Any, scores: Any) -> tuple[list[Array], list[Any], 
 
 
 @ready_made(margins=True)
-def cronbach_alpha(table: Any, scores: Any = None) -> Array:
+def cronbach_alpha(table: Received, scores: Scores = None) -> Array:
     """Cronbach's alpha."""
     p, values, pairs = _item_covariances(table, scores)
     own, shared = sum(map(_variance, p, values)), 2 * pairs.sum()
     return len(p) / (len(p) - 1) * shared / (own + shared)
 
 
-def _scalability(table: Any) -> tuple[Array, Array, int]:
+def _scalability(table: Received) -> tuple[Array, Array, int]:
     """The covariance of each pair, the largest that their margins allow, and the item count."""
     p, values, pairs = _item_covariances(table, None)
     p = [rearranged(each, np.argsort(scores)) for each, scores in zip(p, values, strict=True)]
@@ -359,14 +361,14 @@ def _scalability(table: Any) -> tuple[Array, Array, int]:
 
 
 @ready_made(margins=True)
-def mokken_h(table: Any) -> Array:
+def mokken_h(table: Received) -> Array:
     """Mokken's H for the whole scale."""
     pairs, largest, _ = _scalability(table)
     return pairs.sum() / largest.sum()
 
 
 @ready_made(margins=True)
-def mokken_h_items(table: Any) -> Array:
+def mokken_h_items(table: Received) -> Array:
     """Mokken's H_j for each item."""
     pairs, largest, count = _scalability(table)
     member = np.eye(count)[:, np.triu_indices(count, 1)].sum(1)
@@ -374,7 +376,7 @@ def mokken_h_items(table: Any) -> Array:
 
 
 @ready_made(margins=True)
-def mokken_h_pairs(table: Any) -> Array:
+def mokken_h_pairs(table: Received) -> Array:
     """Mokken's H_ij for each pair i < j, in row-major order."""
     pairs, largest, _ = _scalability(table)
     return pairs / largest

@@ -1,5 +1,6 @@
 """Tables and functions that several test files share."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -48,3 +49,21 @@ def independent(y):
 def random_tables(seed, shape, n, count):
     rng = np.random.default_rng(seed)
     return rng.multinomial(n, rng.dirichlet(np.ones(np.prod(shape)), count)).reshape(count, *shape)
+
+
+# Functions of a 3 x 3 table that between them meet every rule of the two interpreters.
+FUNCTIONS = [
+    lambda p: p.sum(0) - p.sum(1),
+    lambda p: p.T.reshape(-1)[::2] ** 2,
+    lambda p: jnp.log(p / p.sum(1, keepdims=True)),
+    lambda p: p @ np.arange(6.0).reshape(3, 2),
+    lambda p: jnp.einsum("ij,kj->ik", p, p),
+    lambda p: jnp.cumsum(p, 0) + jax.lax.cumsum(p, 1, reverse=True),
+    lambda p: p[np.array([2, 0]), np.array([1, 1])],
+    lambda p: jnp.zeros(2).at[np.array([0, 1, 0])].add(p[0]),
+    lambda p: jnp.concatenate([p[0], jnp.ones(2), jnp.diag(p)]),
+    lambda p: jnp.where(p > 1, p, jnp.maximum(p.T, 0.7)),
+    lambda p: jnp.linalg.det(p) + jnp.sort(p[1]) @ abs(p[0] - 1),
+    lambda p: jax.lax.fori_loop(0, 3, lambda _, x: jnp.sqrt(x), p),
+    jax.grad(lambda p: jnp.trace(p @ jax.jit(jnp.exp)(p))),
+]

@@ -54,8 +54,23 @@ def test_every_public_name_is_in_the_manual():
     assert not [name for name in names if not re.search(rf"\b{name}\b", manual)]
 
 
+# What each notebook must print, and how many pictures it must draw.
+NOTEBOOKS = {
+    "1_tour": (["HLP model for a 2 x 3 table", "is not homogeneous"], 1),
+    "2_custom_constraint": (["df=2, converged"], 2),
+    "3_simulation_study": (["coverage", "likelihood"], 2),
+    "4_bootstrap": (["χ² gives 0.662", "replicates=200000, failed=0"], 2),
+    "5_marginal_models": (["drug[T.new]:score(margin)", "16 variables"], 1),
+}
+
+
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
 def test_notebook(path, monkeypatch):
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     notebook = NotebookClient(nbformat.read(path, 4), timeout=600, kernel_name="python3").execute()
-    assert any(cell.get("outputs") for cell in notebook.cells)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    shown = [output.get("data") or {"text": output["text"]} for output in outputs]
+    text = "".join(str(value) for data in shown for kind, value in data.items() if "text" in kind)
+    phrases, pictures = NOTEBOOKS[path.stem]
+    assert not [phrase for phrase in phrases if phrase not in text] and "Warning" not in text
+    assert sum("image/png" in data for data in shown) == pictures

@@ -1,1 +1,1 @@
-"""Covariances, tests, intervals and resampling. Like the solver, it has tables on the last axis."""
+"""What follows from a fit: variances, goodness of fit, intervals and comparisons."""

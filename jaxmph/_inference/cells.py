@@ -5,15 +5,16 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from .. import _tolerances as tol
+from .._fitting.point import Neighbourhood, Point
+from .._runtime.arrays import Variables
 from .._solver.direction import local_model
-from .._solver.linalg import dot
+from .._solver.linalg import dot, patternless
 from .._solver.problem import Problem
-from .point import Neighbourhood, Point
-
-ROUNDING = 1e-13  # a share of a cell's variance below this is none
+from .variation import Variation
 
 
-class Cells(NamedTuple):
+class ByCell(NamedTuple):
     se_fitted: Array
     se_p: Array
     adjusted_residuals: Array
@@ -23,26 +24,26 @@ class Cells(NamedTuple):
     score_norm: Array
 
 
-def describe_cells(problem: Problem, poisson: Array, point: Point) -> Cells:
-    near = Neighbourhood.of(problem, poisson, point)
+def describe_cells(problem: Problem, variation: Variation, point: Point) -> ByCell:
+    near = Neighbourhood.of(problem, point)
     frame, y, m = near.frame, point.counts, near.fitted
     totals = problem.strata.total(m)
     p = jnp.where(m > 0, m / jnp.where(totals > 0, totals, 1.0), 0.0)
     leverage = jnp.where(m > 0, frame.leverage(), 0.0)  # R_ii / m_i
-    fixed_share = jnp.where(near.poisson, 0.0, problem.where_held(p, 0.0))
-    within = leverage if problem.held is None else frame.leverage(within_strata=True)
+    fixed_share = variation.fixed_share(problem, p)
+    within = leverage if problem.all_held else frame.leverage(within_strata=True)
     variance = leverage * m
-    adjusted = (y - m) / jnp.sqrt(jnp.where(leverage > ROUNDING, variance, 1.0))
+    adjusted = (y - m) / jnp.sqrt(jnp.where(leverage > tol.NO_VARIANCE, variance, 1.0))
     no_variance = near.no_variance
 
     def off_corners(value: Array) -> Array:
         return jnp.where(no_variance, jnp.nan, value)
 
     score = jnp.where(m > 0, frame.tangent(near.gradient), 0.0)
-    return Cells(
+    return ByCell(
         se_fitted=off_corners(_root(m, 1 - leverage - fixed_share)),
         se_p=off_corners(_root(m, 1 - within - p) / totals),
-        adjusted_residuals=off_corners(jnp.where(leverage > ROUNDING, adjusted, 0.0)),
+        adjusted_residuals=off_corners(jnp.where(leverage > tol.NO_VARIANCE, adjusted, 0.0)),
         effective_df=jnp.round(leverage.sum(0)),
         df=jnp.round(frame.leverage().sum(0)) - problem.slacks,
         multipliers=off_corners(frame.multipliers(near.gradient)),
@@ -50,8 +51,8 @@ def describe_cells(problem: Problem, poisson: Array, point: Point) -> Cells:
     )
 
 
-def _root(m: Array, share: Array) -> Array:
-    some = (share > ROUNDING) & (m > 0)
+def _root(m: Variables, share: Variables) -> Array:
+    some = (share > tol.NO_VARIANCE) & (m > 0)
     return jnp.where(some, jnp.sqrt(jnp.where(some, m * share, 1.0)), 0.0)
 
 
@@ -59,10 +60,10 @@ def is_flat(problem: Problem, point: Point) -> Array:
     """Is there a direction in the model along which only the barrier curves the likelihood?"""
     tables = problem.tables(point.counts)
     pseudo = tables.pseudo_counts(point.barrier)
-    model = local_model(problem, tables, point.m, pseudo, second_order=True, ridge=1e-9)
+    model = local_model(problem, tables, point.m, pseudo, second_order=True, ridge=tol.FAINT_RIDGE)
     filled = (pseudo > 0) & (point.rate == 0) & problem.is_cell
     filled &= problem.strata.total(point.counts) > 0
-    push = jnp.where(filled, jnp.sin(jnp.arange(1.0, len(pseudo) + 1) ** 2)[:, None], 0.0)
+    push = jnp.where(filled, patternless(len(pseudo)), 0.0)
     push *= model.frame.stretch
-    response = model.respond(push[None], 0 * model.frame.coordinates(push)[None])[0][0]
-    return dot(push, response) > 1e5 * tables.size
+    response = model.respond(push[None], jnp.zeros_like(model.frame.coordinates(push))[None])[0][0]
+    return dot(push, response) > tol.FLAT_RESPONSE * tables.size

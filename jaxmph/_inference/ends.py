@@ -1,34 +1,28 @@
 """The test statistics that intervals invert, and the ends that need no search."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from .._solver.barrier import smallest_count
+from .. import _tolerances as tol
+from .._fitting.point import Neighbourhood, Point
+from .._runtime.arrays import Rows, Variables
+from .._runtime.lanes import per_table
 from .._solver.bends import on_corner
 from .._solver.frame import frame_at
-from .._solver.lanes import per_table
+from .._solver.likelihood import Tables
 from .._solver.linalg import dot
-from .._solver.problem import Function, Problem, Tables, with_jacobian
-from .point import Neighbourhood, Point
+from .._solver.problem import Function, Maximum, Problem, with_jacobian
 from .statistics import power_divergence
 
 
 class Baseline(NamedTuple):
     """What a test needs, table by table, beside the data and the fit under test."""
 
-    reference: Array  # the model's own fit
-    inflation: Any = None  # of each cell's variance, in the score test
-
-
-class EndAim(NamedTuple):
-    """What the solver needs, table by table, to find an end."""
-
-    side: Any  # -1 or 1
-    critical: Any
-    baseline: Baseline
+    reference: Rows  # the model's own fit
+    inflation: Rows | None = None  # of each cell's variance, in the score test
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,14 +32,19 @@ class TestStatistic:
     form: str  # "score", "difference" or "nested"
     power: float = 1.0
 
-    def __call__(self, problem: Problem, tables: Tables, m: Array) -> Array:
+    def __call__(self, problem: Problem, tables: Tables, m: Variables) -> Array:
         """As the end of a problem."""
-        model = dataclasses.replace(problem.confine(False), statistic=None, end=None)
+        model = dataclasses.replace(problem.confine(False), goal=Maximum())
         cells = slice(problem.cells)
-        return self.of(model, tables.counts[cells], m[cells], tables.aim.baseline)
+        return self.of(model, tables.counts[cells], m[cells], tables.end.baseline)
 
     def of(
-        self, model: Problem, y: Array, m: Array, baseline: Baseline, zeros: Array | bool = False
+        self,
+        model: Problem,
+        y: Variables,
+        m: Variables,
+        baseline: Baseline,
+        zeros: Array | bool = False,
     ) -> Array:
         """``zeros`` marks the cells that are tiny in ``m`` and vanish in the limit."""
         if self.form == "score":
@@ -62,7 +61,7 @@ class TestStatistic:
 def rao(
     problem: Problem,
     tables: Tables,
-    m: Array,
+    m: Variables,
     inflation: Array | None = None,
     zeros: Array | bool = False,
 ) -> Array:
@@ -74,7 +73,7 @@ def rao(
     if problem.rows == 0:
         shares = residuals**2 / m
     else:
-        weights = m + jnp.where(y > 0, 0.0, 1e-11 * smallest_count(tables))
+        weights = m + jnp.where(y > 0, 0.0, tol.LEAST_INFORMATION * tables.smallest_count)
         frame = frame_at(problem, tables, m, weights, careful=True)
         shares = frame.tangent(residuals / frame.root) ** 2
     total = shares.sum(0)
@@ -98,24 +97,24 @@ def value_at(problem: Problem, function: Function, point: Point) -> Array:
     return per_table(function)(point.m * scale)[0]
 
 
-def at_edge(
-    problem: Problem, poisson: Array, function: Function, point: Point, reverse: bool
-) -> Array:
+def at_edge(problem: Problem, function: Function, point: Point, reverse: bool) -> Array:
     """For a statistic with no variance: do fitted zeros stop it falling? Do they stop it rising?"""
-    near = Neighbourhood.of(problem, poisson, point)
+    near = Neighbourhood.of(problem, point)
     scale, vanishing = problem.scale(near.tables), point.rate > 0
     value, gradient = per_table(with_jacobian(function, reverse))(point.m * scale)
     slopes = near.frame.tangent(gradient[0] * scale * near.frame.stretch) * near.frame.root
     slopes = jnp.where(vanishing, slopes, 0.0)
     largest = abs(slopes).max(0)
-    leading = abs(slopes) > 1e-6 * largest
+    leading = abs(slopes) > tol.LEADING_SLOPE * largest
     # Cells with no effect one at a time may have one together, so fill those in and look.
     filler = (
-        0.1 * smallest_count(near.tables) * (1.2 + jnp.sin(jnp.arange(len(slopes)) ** 2.0))[:, None]
+        tol.EDGE_FILLER
+        * near.tables.smallest_count
+        * (1.2 + jnp.sin(jnp.arange(len(slopes)) ** 2.0))[:, None]
     )
     filled = problem.rescale(jnp.where(vanishing & ~leading, filler, point.m), near.tables)
     change = per_table(function)(filled * scale)[0] - value[0]
-    margin = 1e3 * largest + 1e-14 * abs(value[0])
+    margin = tol.EDGE_MARGIN * largest + tol.TEST_ROUNDING * abs(value[0])
     return jnp.stack(
         [
             (largest > 0) & ~(leading & (side * slopes > 0)).any(0) & (side * change < margin)
@@ -130,12 +129,11 @@ def compare_nested(
     """The score and Wald statistics, and how far the smaller fit is from the larger model."""
     inner, outer = points
     tables = larger.tables(inner.counts)
-    none = jnp.zeros(larger.cells, bool)
-    frame = Neighbourhood.of(larger, none, inner).frame
+    frame = Neighbourhood.of(larger, inner).frame
     outside = jnp.linalg.norm(frame.whiten(frame.values), axis=0) / jnp.sqrt(tables.size)
 
-    frame, own = (Neighbourhood.of(problem, none, outer).frame for problem in (larger, smaller))
-    if smaller.link is None:
+    frame, own = (Neighbourhood.of(problem, outer).frame for problem in (larger, smaller))
+    if not smaller.grouped:
         rows = smaller.linearise(outer.m, tables)[1] * frame.stretch
         values = jnp.concatenate([frame.values, own.values])
         distance = frame.with_rows(rows, df, careful=True).whiten(values)[-df:]

@@ -1,5 +1,5 @@
 """The numerical core: arrays in, arrays and a status out. It never raises, warns or prints.
 
-Inside a chunk every array has its tables on the last axis, so that each arithmetic operation
-runs across many tables at once: cells are ``(c, B)`` and a Jacobian is ``(q, c, B)``.
+Start at ``schedule`` for the stages, ``iterate`` for the loop and ``direction`` for one step.
+``_runtime.arrays`` names the shapes; in comments, B is the number of tables in a chunk.
 """

@@ -13,49 +13,45 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import Float, Int
 
-from .lanes import log
-from .problem import Problem, Tables
+from .. import _tolerances as tol
+from .._runtime.arrays import AnyArray, Flags, Values, Variables
+from .likelihood import Tables, deviance
+from .problem import Problem
 from .status import Status
-
-FINAL_BARRIER = 1e-10  # in units
-VANISHING = 0.25  # a cell of higher rate is zero in the limit
-LEEWAY = 0.1  # of the change that μ counts make in an inequality; so it is only a little looser
 
 
 class State(NamedTuple):
-    m: Array
-    rate: Array  # d log m / d log μ
-    unit: Array  # the smallest count that is resolved to full accuracy
-    barrier: Array
-    error: Array  # the last relative change
-    distance: Array  # squared, from the start to the model
-    bend: Array  # the share of that distance which the first step left
-    nearest: Array  # the least misfit so far
-    least_slope: Array  # the length of the shortest gradient of a constraint
-    g2: Array
-    iterations: Array
-    status: Array
-    leeway: Array  # (slacks, B) by how much one count loosens each inequality
-
-
-def smallest_count(tables: Tables) -> Array:
-    smallest = jnp.where(tables.counts > 0, tables.counts, tables.size).min(0)
-    return jnp.maximum(smallest, 1e-16 * tables.size)
+    m: Variables
+    rate: Variables  # d log m / d log μ
+    unit: Values  # the smallest count that is resolved to full accuracy
+    barrier: Values
+    error: Values  # the last relative change
+    distance: Values  # squared, from the start to the model
+    bend: Values  # the share of that distance which the first step left
+    nearest: Values  # the least misfit so far
+    least_slope: Values  # the length of the shortest gradient of a constraint
+    g2: Values
+    iterations: Int[Array, " tables"]
+    status: Int[Array, " tables"]
+    leeway: Float[Array, "slacks tables"]  # by how much one count loosens each inequality
 
 
 def follow_path(
-    problem: Problem, tables: Tables, state: State, size: Array, lower: Array, coarsen: Array
+    problem: Problem, tables: Tables, state: State, size: Values, lower: Flags, coarsen: Values
 ) -> State:
     """Lower the barrier where asked, or multiply the unit, and move the cells with it.
 
     ``size`` is the largest relative move of the step just taken.
     """
-    doubt = abs(state.rate - jnp.round(2 * state.rate) / 2).max(0) + 0.1 * size
-    drop = jnp.where(lower, jnp.clip(0.5 / doubt, 1.5, 9.0), 0.0)
+    doubt = abs(state.rate - jnp.round(2 * state.rate) / 2).max(0) + tol.DOUBT_PER_MOVE * size
+    drop = jnp.where(lower, jnp.clip(tol.PATH_ERROR / doubt, tol.LEAST_DROP, tol.MOST_DROP), 0.0)
     unit = state.unit * coarsen
-    barrier = jnp.maximum(state.barrier * jnp.exp(-drop), FINAL_BARRIER * unit)
-    factor = jnp.exp(jnp.log(barrier / state.barrier) * jnp.clip(state.rate, -1.0, 8.0))
+    barrier = jnp.maximum(state.barrier * jnp.exp(-drop), tol.FINAL_BARRIER * unit)
+    factor = jnp.exp(
+        jnp.log(barrier / state.barrier) * jnp.clip(state.rate, -1.0, tol.STEEPEST_RATE)
+    )
     m = problem.rescale(state.m * jnp.where(barrier == state.barrier, 1.0, factor), tables)
     return state._replace(m=m, unit=unit, barrier=barrier)
 
@@ -66,8 +62,8 @@ def take_limit(problem: Problem, tables: Tables, state: State) -> State:
     Vanishing cells stay at about μ in ``m``, where functions can still be evaluated.
     """
     y, m, rate = tables.counts, state.m, state.rate
-    vanishing = (rate > VANISHING) & (y == 0)
-    slow = vanishing & (rate < 0.75)  # these put an error of √μ in the others
+    vanishing = (vanishes(rate)) & tables.empty
+    slow = vanishing & (rate < tol.SLOW_RATE)  # these put an error of √μ in the others
     mass = jnp.where(slow, problem.mass(m), 0.0)  # follow the path's tangent until that is gone
     length = jnp.where(
         mass.any(0), mass.sum(0) / (mass * rate).sum(0), jnp.where(slow.any(0), 2, 1)
@@ -83,12 +79,11 @@ def take_limit(problem: Problem, tables: Tables, state: State) -> State:
     return state._replace(m=m, rate=rate, g2=jnp.where(done, g2, jnp.nan))
 
 
-def fitted_counts(problem: Problem, y: Array, m: Array, rate: Array) -> Array:
+def vanishes(rate: AnyArray) -> AnyArray:
+    """Is the cell zero in the limit?"""
+    return rate > tol.VANISHING
+
+
+def fitted_counts(problem: Problem, y: Variables, m: Variables, rate: Variables) -> Array:
     """The limit itself, with exact zeros."""
-    return problem.mass(jnp.where((rate > VANISHING) | problem.made_up(y), 0.0, m))
-
-
-def deviance(y: Array, m: Array) -> Array:
-    """G², in a form that loses no digits when huge counts fit closely."""
-    ratio = jnp.where(y > 0, m / jnp.where(y > 0, y, 1.0), 1.0)
-    return 2 * jnp.where(y > 0, y * ((ratio - 1) - log(ratio)), m).sum(0)
+    return problem.mass(jnp.where((vanishes(rate)) | problem.made_up(y), 0.0, m))

@@ -7,19 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .barrier import State, deviance
-from .lanes import per_table
+from .. import _tolerances as tol
+from .._runtime.arrays import Values, Variables
+from .._runtime.lanes import per_table
+from .barrier import State
+from .likelihood import Tables, deviance
 from .optima import scatter
-from .problem import Function, Problem, Tables, Written
+from .problem import Function, Problem, Written
 from .status import RUNNING, Status
-
-# A function counts as zero if it is nearer to zero than a change of this share in the cells moves
-# it. That is far above the solver's error, and needs no knowledge of the function's units.
-# Changes in many cells cancel, so the share grows as the root of their number.
-NUDGE, LARGEST_NUDGE = 3e-5, 1e-3
-TIGHT = 1e-3  # this much nearer, and even a table that is no maximum is surely in the model
-ROUNDING = 1e-11  # of the largest component of a link
-END_TOLERANCE = 1e-4  # between a test statistic and its critical value
 
 
 def last_check(problem: Problem, tables: Tables, state: State, note_unfinished: bool) -> State:
@@ -29,19 +24,19 @@ def last_check(problem: Problem, tables: Tables, state: State, note_unfinished: 
     """
     violation = _violation(problem, tables, state)
     holds = violation <= 1
-    if problem.end is not None:
-        critical = tables.aim.critical
-        gap = problem.end(problem, tables, state.m) - critical
+    if problem.seeks_end:
+        critical = tables.end.critical
+        gap = problem.end_test(tables, state.m) - critical
         vanishing = jnp.where(state.rate > 0, problem.mass(state.m), 0.0).sum(0)  # not yet gone
-        holds &= abs(gap) <= END_TOLERANCE * (1 + critical) + 2 * vanishing
+        holds &= abs(gap) <= tol.AT_CRITICAL * (1 + critical) + 2 * vanishing
     wrong = (state.status == Status.CONVERGED) & ~holds
     status = jnp.where(wrong, Status.UNVERIFIED, state.status).astype(state.status.dtype)
     g2 = jnp.where(wrong, jnp.nan, state.g2)
-    if note_unfinished and problem.end is None:
+    if note_unfinished and not problem.seeks_end:
         gave_up = (state.status != Status.CONVERGED) & (state.status != RUNNING)
         mass = jnp.where(problem.made_up(tables.counts), 0.0, problem.mass(state.m))
         # An attempt that circles a rough function's corner never gets exactly into the model.
-        inside = True if problem.smoothness.rough else violation <= TIGHT
+        inside = True if problem.smoothness.rough else violation <= tol.TIGHT
         g2 = jnp.where(gave_up & inside, deviance(tables.counts, mass), g2)
     return state._replace(status=status, g2=g2)
 
@@ -49,21 +44,21 @@ def last_check(problem: Problem, tables: Tables, state: State, note_unfinished: 
 def _violation(problem: Problem, tables: Tables, state: State) -> Array:
     """The worst constraint's distance from holding, in nudges; NaN if it is not a number."""
     written = problem.written or Written(problem.constraints)
-    held_at_aim = problem.statistic is not None and problem.end is None
+    held_at_aim = problem.holds_value
 
     def functions(cells: Array) -> Array:
         values = written.constraints(cells)
-        if problem.link is not None and problem.written is None:
+        if problem.grouped and problem.written is None:
             left = values - problem.link.span @ (values @ problem.link.span)
-            values = jnp.where(abs(left) <= ROUNDING * abs(values).max(), 0.0, left)
-        return jnp.concatenate([values, problem.statistic(cells)]) if held_at_aim else values  # type: ignore
+            values = jnp.where(abs(left) <= tol.LINK_ROUNDING * abs(values).max(), 0.0, left)
+        return jnp.concatenate([values, problem.statistic(cells)]) if held_at_aim else values
 
-    def at(m: Array) -> Array:
+    def at(m: Variables) -> Array:
         return per_table(functions)((m * problem.scale(tables))[: problem.cells])
 
     def residuals_of(values: Array) -> Array:
         rows = len(values) - held_at_aim
-        residuals = values.at[-1].add(-tables.aim) if held_at_aim else values
+        residuals = values.at[-1].add(-tables.value) if held_at_aim else values
         inequalities = problem.slacks - problem.margins
         return residuals.at[rows - inequalities : rows].min(0.0) if inequalities else residuals
 
@@ -72,24 +67,24 @@ def _violation(problem: Problem, tables: Tables, state: State) -> Array:
         values = at(m)
         residuals, rows = residuals_of(values), len(values) - held_at_aim
         noise = jnp.broadcast_to(written.noise, rows)[:, None]
-        if not problem.on_probabilities:
+        if problem.argument != "probabilities":
             noise *= jnp.maximum(tables.size, 1.0)
         allowed = _change(problem, at, m, state.unit, values).at[:rows].add(noise)
         return jnp.where(residuals == 0, 0.0, abs(residuals) / allowed).max(0, initial=0.0)
 
-    if problem.written is not None or problem.link is not None or problem.slacks:
+    if problem.written is not None or problem.grouped or problem.slacks:
         return in_nudges()
     # The solver has the slopes of these very functions, so most tables need no nudge.
-    bound = TIGHT * NUDGE * jnp.sqrt(tables.size) * state.least_slope
+    bound = tol.TIGHT * tol.NUDGE * jnp.sqrt(tables.size) * state.least_slope
     plain = (abs(residuals_of(at(state.m))) <= bound).all(0)
     doubtful = (state.status == Status.CONVERGED) & ~plain
     measured = lax.cond(doubtful.any(), in_nudges, lambda: jnp.zeros(len(plain)))
     return jnp.where(plain, 0.0, jnp.where(doubtful, measured, jnp.inf))
 
 
-def _change(problem: Problem, at: Function, m: Array, unit: Array, values: Array) -> Array:
+def _change(problem: Problem, at: Function, m: Variables, unit: Values, values: Array) -> Array:
     """The most that a nudge moves each function."""
-    nudge = min(NUDGE * problem.cells**0.5, LARGEST_NUDGE)
+    nudge = min(tol.NUDGE * problem.cells**0.5, tol.LARGEST_NUDGE)
 
     def nudged(seeds: tuple[int, ...], share: float) -> Array:
         noise = jnp.stack([scatter(len(m), seed) for seed in seeds])

@@ -10,34 +10,32 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .barrier import LEEWAY, State
+from .. import _tolerances as tol
+from .._runtime.arrays import Flags, Residuals, Values, Variables
+from .._runtime.compiled import settled
+from .barrier import State
 from .frame import Frame, frame_at
-from .linalg import dot, settled, solve_projected
-from .problem import Function, Problem, Tables
-
-# Some cells vanish faster than the barrier. The likelihood is all but flat in them, so they get
-# this much curvature, lest rounding steer them.
-DAMPING = 0.02
-
-LEAST_LOOSENING = 1e-14  # of the total count: an inequality is always looser than its rounding
+from .likelihood import Tables
+from .linalg import dot, solve_projected
+from .problem import Function, Problem
 
 
 class Direction(NamedTuple):
     frame: Frame
     gradient: Array  # of the log-likelihood, in the frame
-    violation: Array  # of the constraints, along the normals
-    misfit: Array  # the distance to the farthest equation
-    strict_misfit: Array  # the same if no inequality is loosened
-    step: Array  # in the frame
-    pull: Array  # the multipliers that the step predicts, along the normals
-    rate: Array  # d log m / d log μ along the barrier's path
-    trusted: Array  # may the iteration stop here, if the step is negligible?
+    violation: Residuals  # of the constraints, along the normals
+    misfit: Values  # the distance to the farthest equation
+    strict_misfit: Values  # the same if no inequality is loosened
+    step: Variables  # in the frame
+    pull: Residuals  # the multipliers that the step predicts, along the normals
+    rate: Variables  # d log m / d log μ along the barrier's path
+    trusted: Flags  # may the iteration stop here, if the step is negligible?
 
 
 class LocalModel(NamedTuple):
     frame: Frame
     gradient: Array
-    push: Array  # the gradient's derivative in log μ
+    push: Variables  # the gradient's derivative in log μ
     hessian: Function | None  # minus that of the Lagrangian, as a map; None is the identity
 
     def respond(self, gradients: Array, shifts: Array, careful: bool = True) -> tuple[Array, Array]:
@@ -57,18 +55,18 @@ class LocalModel(NamedTuple):
 def local_model(
     problem: Problem,
     tables: Tables,
-    m: Array,
-    pseudo: Array,
+    m: Variables,
+    pseudo: Variables,
     second_order: bool,
-    ridge: float = 1e-3,
+    ridge: float = tol.RIDGE,
     leeway: Array | None = None,
 ) -> LocalModel:
     targets, mass = tables.counts + pseudo, problem.mass(m)
     curved = second_order and problem.geometry == "curved"
     if curved:
-        weights = jnp.maximum(mass, pseudo if problem.logarithmic and problem.link else targets)
+        weights = jnp.maximum(mass, pseudo if problem.logarithmic and problem.grouped else targets)
     elif problem.logarithmic:
-        weights = jnp.where(problem.is_cell, jnp.maximum(m, DAMPING * pseudo), pseudo)
+        weights = jnp.where(problem.is_cell, jnp.maximum(m, tol.DAMPING * pseudo), pseudo)
     else:
         weights = targets
     frame = frame_at(problem, tables, m, weights, careful=second_order)
@@ -78,13 +76,15 @@ def local_model(
     # So the barrier lets go of a cell that is well inside, and a little curvature steadies it.
     steadying = jnp.where(pseudo > 0, ridge * mass**2 / tables.size, 0.0)
     if problem.slacks and leeway is not None:  # it lets go of such an inequality too
-        in_counts = LEEWAY * m[problem.cells :] / leeway
+        in_counts = tol.LEEWAY * m[problem.cells :] / leeway
         loosely = jnp.minimum(ridge * in_counts**2 / tables.size, pseudo[problem.cells :])
         steadying = steadying.at[problem.cells :].set(loosely)
     gradient = (targets - jnp.minimum(steadying, pseudo) - mass) / frame.root
-    push = jnp.where(steadying < 0.3 * pseudo, pseudo, 0.0) / frame.root
+    push = jnp.where(steadying < tol.RELEASED * pseudo, pseudo, 0.0) / frame.root
     curvature = problem.curvature(m, tables, frame.multipliers(gradient))
-    diagonal = targets / weights + jnp.where(problem.is_cell & (m < DAMPING * pseudo), DAMPING, 0.0)
+    diagonal = targets / weights + jnp.where(
+        problem.is_cell & (m < tol.DAMPING * pseudo), tol.DAMPING, 0.0
+    )
     diagonal += steadying / weights
     return LocalModel(
         frame,
@@ -105,24 +105,24 @@ def search_direction(
     if problem.slacks:
         others = problem.rows - problem.slacks, len(values) - problem.rows
         per_count = jnp.pad(state.leeway, (others, (0, 0)))
-        values += (state.barrier + LEAST_LOOSENING * tables.size) * per_count
+        values += (state.barrier + tol.LEAST_LOOSENING * tables.size) * per_count
         loosening = frame.whiten(state.barrier * per_count)
     else:
         loosening = jnp.zeros_like(frame.whiten(values))
-    violation, equations = frame.whiten(values), slice(None if problem.end is None else -1)
+    violation, equations = frame.whiten(values), slice(-1 if problem.seeks_end else None)
     misfit, strict_misfit = (
         frame.misfits(each)[equations].max(0, initial=0.0) for each in (values, frame.values)
     )
-    if problem.end is not None:
+    if problem.seeks_end:
         violation, loosening = violation.at[-1].set(0.0), loosening.at[-1].set(0.0)
     shift = -violation
     if hessian is not None:  # the linearised constraints mislead far from this table
-        shift /= jnp.maximum(1.0, (-frame.lift(shift) / frame.root).max(0) / 2)
+        shift /= jnp.maximum(1.0, (-frame.lift(shift) / frame.root).max(0) / tol.LONGEST_RETURN)
 
     requests = [(gradient, shift)]
     if second_order:
         requests.append((push, -loosening))
-    if problem.end is not None:
+    if problem.seeks_end:
         requests.append((jnp.zeros_like(m), jnp.zeros_like(shift).at[-1].set(1.0)))
     gradients, shifts = (settled(jnp.stack(each)) for each in zip(*requests, strict=True))
     steps, trusted = model.respond(gradients, shifts, second_order)
@@ -131,9 +131,9 @@ def search_direction(
     if hessian is not None:
         normal = frame.lift(shift)
         step = normal + (step - normal) / jnp.maximum(
-            abs((step - normal) / frame.root).max(0) / 3, 1
+            abs((step - normal) / frame.root).max(0) / tol.LONGEST_CLIMB, 1
         )
-    if problem.end is not None:
+    if problem.seeks_end:
         move, drift, gap = _towards_end(problem, tables, m, pseudo, frame, step, path, steps[-1])
         step, path = step + move * steps[-1], path + drift * steps[-1]
         violation, misfit = violation.at[-1].set(-move), jnp.maximum(misfit, gap)
@@ -142,8 +142,12 @@ def search_direction(
     pull, rate = frame.coordinates(expected - gradient), path / frame.root
     if not second_order:
         # Scoring does not follow the path: it settles only cells that plainly vanish or stay.
-        plain = m > 1e7 * pseudo if problem.logarithmic else (pseudo == 0) | (m < 100 * pseudo)
-        rate, trusted = 1.0 * (m < 100 * pseudo), plain.all(0)
+        plain = (
+            m > tol.PLAINLY_POSITIVE * pseudo
+            if problem.logarithmic
+            else (pseudo == 0) | (m < tol.PLAINLY_ZERO * pseudo)
+        )
+        rate, trusted = (m < tol.PLAINLY_ZERO * pseudo).astype(float), plain.all(0)
     strict_misfit = jnp.maximum(strict_misfit, misfit)
     return Direction(frame, gradient, violation, misfit, strict_misfit, step, pull, rate, trusted)
 
@@ -151,20 +155,19 @@ def search_direction(
 def _towards_end(
     problem: Problem,
     tables: Tables,
-    m: Array,
-    pseudo: Array,
+    m: Variables,
+    pseudo: Variables,
     frame: Frame,
-    step: Array,
-    path: Array,
+    step: Variables,
+    path: Variables,
     response: Array,
 ) -> tuple[Array, Array, Array]:
     """How far the statistic must move for the test to reach its critical value.
 
     Also gives how that changes along the barrier's path, and the distance still to go.
     """
-    end, side, critical = problem.end, tables.aim.side, tables.aim.critical
-    assert end is not None
-    test, pullback = jax.vjp(lambda m: end(problem, tables, m), m)
+    side, critical = tables.end.side, tables.end.critical
+    test, pullback = jax.vjp(lambda m: problem.end_test(tables, m), m)
     slope = frame.stretch * pullback(jnp.ones_like(test))[0]
     metric = (tables.counts + pseudo) / frame.root**2
     a = dot(response, metric * response)

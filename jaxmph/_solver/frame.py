@@ -13,29 +13,33 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .lanes import per_table
-from .linalg import apply, dot, settled
+from .._runtime.arrays import Gradients, Residuals, Variables
+from .._runtime.compiled import settled
+from .._runtime.lanes import per_table
+from .likelihood import Tables
+from .linalg import apply, dot
 from .normals import DenseNormals, LinkNormals, SpanNormals
-from .problem import Problem, Tables
+from .problem import Problem
 from .strata import Strata
 
 
 class Frame(NamedTuple):
     strata: Strata
-    root: Array  # √w
-    stretch: Array  # ∂m/∂u
-    share: Array  # stretch over its sum of squares within the stratum; 0 if the total is free
-    values: Array  # h(m)
+    root: Variables  # √w
+    stretch: Variables  # ∂m/∂u
+    share: Variables  # stretch over its sum of squares within the stratum; 0 if the total is free
+    values: Residuals  # h(m)
     lengths: Array  # of the gradients of the last constraints: all but those of a grouped link
     layers: tuple[
         DenseNormals | LinkNormals | SpanNormals, ...
     ] = ()  # each is orthogonal to those before
     couplings: tuple[Array | None, ...] = ()  # each layer's gradients in the earlier coordinates
 
-    def misfits(self, values: Array) -> Array:
+    def misfits(self, values: Residuals) -> Array:
         """The distance to each single constraint, redundant ones included."""
         residuals = values[len(values) - len(self.lengths) :]
-        return jnp.where(residuals == 0, 0 * self.lengths, abs(residuals) / self.lengths)
+        met = jnp.where(jnp.isfinite(self.lengths), 0.0, jnp.nan)  # even if it has no slope
+        return jnp.where(residuals == 0, met, abs(residuals) / self.lengths)
 
     def keep_totals(self, u: Array) -> Array:
         """Remove the part of ``u`` that changes an imposed total."""
@@ -54,7 +58,7 @@ class Frame(NamedTuple):
         """Project ``u`` on the model's tangent space."""
         return self.keep_totals(u) - self.lift(self.coordinates(u))
 
-    def whiten(self, values: Array) -> Array:
+    def whiten(self, values: Residuals) -> Array:
         """Constraint values as distances along the normals."""
         found: list[Array] = []
         for layer, coupling, part in zip(
@@ -72,7 +76,7 @@ class Frame(NamedTuple):
         """The share of each cell's variance that the constraints take, or of each probability's."""
         share = self.stretch / self.strata.total(self.stretch**2)
 
-        def centre(rows: Array) -> Array:
+        def centre(rows: Gradients) -> Array:
             return rows - share * self.strata.total(self.stretch * rows) if within_strata else rows
 
         on_totals = within_strata or isinstance(self.layers[0], SpanNormals)
@@ -81,7 +85,7 @@ class Frame(NamedTuple):
             operator.add, (layer.leverage(centre, everything) for layer in self.layers)
         )
 
-    def with_rows(self, rows: Array, rank: int | None, careful: bool) -> "Frame":
+    def with_rows(self, rows: Gradients, rank: int | None, careful: bool) -> "Frame":
         """Add the gradients of further constraints."""
         project = self.tangent if self.layers else self.keep_totals
         layer = DenseNormals.of(rows, jnp.sqrt(dot(rows, rows)), project, rank, careful)
@@ -95,8 +99,8 @@ class Frame(NamedTuple):
 def frame_at(
     problem: Problem,
     tables: Tables,
-    m: Array,
-    weights: Array,
+    m: Variables,
+    weights: Variables,
     careful: bool,
     support: Array | None = None,
 ) -> Frame:
@@ -107,29 +111,30 @@ def frame_at(
     root = jnp.sqrt(weights)
     stretch = m / root
     share = problem.where_held(stretch / problem.strata.total(stretch**2), 0.0)
-    if problem.family is not None:
-        frame = Frame(problem.strata, root, stretch, share, 0 * m, m[:0])
+    if problem.parametric:
+        frame = Frame(problem.strata, root, stretch, share, jnp.zeros_like(m), m[:0])
         columns = (
-            per_table(jax.jacfwd(problem.family))(tables.aim).swapaxes(0, 1)
+            per_table(jax.jacfwd(problem.family.function))(tables.theta).swapaxes(0, 1)
             * problem.strata.total(m)
             / root
         )
         layer = SpanNormals.of(columns, frame.keep_totals)
         return frame._replace(layers=(layer,), couplings=(None,))
     values, jacobian = problem.linearise(m, tables)
-    if problem.statistic is not None and problem.end is None:
-        values = values.at[-1].add(-tables.aim)
+    if problem.holds_value:
+        values = values.at[-1].add(-tables.value)
     if support is not None:
         stretch = jnp.where(support, stretch, 0.0)
     rows = settled(jacobian * stretch)
-    own = len(rows) - (problem.statistic is not None)
-    first = 0 if problem.link is None else own  # the components of a link contradict nothing
+    own = len(rows) - 1 if problem.has_statistic else len(rows)
+    first = own if problem.grouped else 0  # the components of a link contradict nothing
     frame = Frame(problem.strata, root, stretch, share, values, jnp.sqrt(dot(rows, rows))[first:])
-    if problem.link is None:
-        frame = frame.with_rows(rows[:own], problem.rank, careful)
+    if not problem.grouped:
+        rank = problem.rank if problem.rank < problem.rows else None
+        frame = frame.with_rows(rows[:own], rank, careful)
     else:
         groups = problem.link.groups
         local = rows[:own] if groups == problem.cells else frame.keep_totals(rows[:own])
         layer = LinkNormals.of(local, problem.link.span, groups, careful)
         frame = frame._replace(layers=(layer,), couplings=(None,))
-    return frame if problem.statistic is None else frame.with_rows(rows[own:], None, careful)
+    return frame.with_rows(rows[own:], None, careful) if problem.has_statistic else frame

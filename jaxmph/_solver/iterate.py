@@ -4,16 +4,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .barrier import FINAL_BARRIER, State, follow_path
+from .. import _tolerances as tol
+from .._runtime.arrays import Flags, Values, VariableFlags, Variables
+from .barrier import State, follow_path
 from .direction import Direction, search_direction
+from .likelihood import Tables
 from .linalg import dot
-from .problem import Problem, Tables
-from .search import SHORTEST, along_arc, line_search
+from .problem import Problem
+from .search import along_arc, line_search
 from .status import RUNNING, Status
-
-TOLERANCE = 1e-8  # on the last relative change of each cell; that change is still applied
-# A slack this far below its loosening is being asked to turn negative: the inequality cannot hold.
-CRUSHED = 1e-7
 
 
 def iterate(
@@ -33,63 +32,95 @@ def iterate(
 def _advance(
     problem: Problem, tables: Tables, old: State, second_order: bool, budget: Array
 ) -> State:
-    pseudo = tables.pseudo_counts(old.barrier)
     direction = search_direction(problem, tables, old, second_order)
     move, rate = direction.step / direction.frame.root, direction.rate
     if second_order:
-        # Constraints that force an empty cell to zero leave it no interior to be centred in.
-        forced = (old.m < 1e-3 * FINAL_BARRIER * old.unit) & (pseudo > 0) & (move < 0)
-        forced &= problem.is_cell
+        forced = _is_forced_to_zero(problem, tables, old, move)
         move, rate = jnp.where(forced, 0.0, move), jnp.where(forced, jnp.maximum(rate, 1.0), rate)
-
-    # A negligible step means that the likelihood is stationary, and that each vanishing cell is
-    # μ over its multiplier, which is therefore positive.
-    weights = jnp.maximum(tables.counts + pseudo, 1e-6 * jnp.minimum(problem.mass(old.m), old.unit))
-    error = jnp.sqrt((move**2 * jnp.minimum(weights / old.unit, 1.0)).max(0))
-    last = old.barrier <= 1.01 * FINAL_BARRIER * old.unit
-    stationary = last & (error < TOLERANCE * jnp.sqrt(jnp.maximum(old.unit / tables.size, 1.0)))
-    if not second_order:  # steps shrink geometrically, so the next one can be foreseen
-        stationary |= (
-            (error < 100 * TOLERANCE)
-            & (error**2 < 0.1 * TOLERANCE * old.error)
-            & (old.iterations > 1)
-        )
-    reach = jnp.where(stationary, 2 * jnp.sqrt(dot(direction.step, direction.step)), 0.0)
-    feasible = direction.misfit < 1e-7 * jnp.sqrt(tables.size) + reach
+    error = _relative_change(problem, tables, old, move)
+    stationary = _is_stationary(tables, old, error, second_order)
+    feasible = _is_feasible(tables, direction, stationary)
     finite = jnp.isfinite(direction.step.sum(0)) & ~jnp.isnan(direction.misfit)
     left = dot(direction.violation, direction.violation)
     new = old._replace(
         rate=rate,
         error=error,
         distance=jnp.where(old.iterations == 0, left, old.distance),
-        bend=jnp.where(old.iterations == 1, left / (old.distance + 1e-300), old.bend),
+        bend=jnp.where(old.iterations == 1, left / (old.distance + tol.TINY), old.bend),
         nearest=jnp.fmin(old.nearest, direction.strict_misfit) if second_order else old.nearest,
         least_slope=direction.frame.lengths.min(0, initial=jnp.inf),
         iterations=old.iterations + 1,
     )
-
     if second_order:
         new, stalled, finite = _newton_move(problem, tables, old, new, direction, move, finite)
         if problem.slacks:
-            crushed = new.m[problem.cells :] < CRUSHED * old.barrier * old.leeway
-            stalled |= crushed.any(0) & ~feasible
+            stalled |= _crushes_a_slack(problem, old, new) & ~feasible
         stalled &= ~stationary
     else:  # scoring gets no line search: Newton takes over as soon as it falters
         new = new._replace(m=along_arc(problem, tables, old.m, move, problem.logarithmic))
-        stalled = ~stationary & (old.iterations > 3) & (error > 0.7 * old.error)
-        stalled |= ~direction.trusted
+        stalled = (~stationary & _is_slow(old, error)) | ~direction.trusted
+    stalled |= _is_hopeless(tables, new, direction)
 
-    status = jnp.where(new.iterations < budget, RUNNING, Status.ITERATION_LIMIT)
-    stalled |= (new.iterations >= 100) & (direction.misfit > 0.01 * jnp.sqrt(tables.size))
     # A run that came close to the model and then stalled says nothing against the model.
-    reached = (feasible & (last | (problem.slacks == 0))) | (
-        ~stationary & (new.nearest < 1e-5 * jnp.sqrt(tables.size))
-    )
+    in_model = feasible & (_at_last_barrier(old) | (problem.slacks == 0))
+    reached = in_model | (~stationary & (new.nearest < tol.CAME_CLOSE * jnp.sqrt(tables.size)))
     stuck = jnp.where(reached, Status.ITERATION_LIMIT, Status.INFEASIBLE)
+    status = jnp.where(new.iterations < budget, RUNNING, Status.ITERATION_LIMIT)
     status = jnp.where(stationary | stalled, stuck, status)
     status = jnp.where(stationary & feasible & direction.trusted, Status.CONVERGED, status)
     status = jnp.where(finite, status, Status.NOT_FINITE)
     return new._replace(status=status.astype(old.status.dtype))
+
+
+def _is_forced_to_zero(
+    problem: Problem, tables: Tables, old: State, move: Variables
+) -> VariableFlags:
+    """Constraints that force an empty cell to zero leave it no interior to be centred in."""
+    sunk = old.m < tol.FORCED * tol.FINAL_BARRIER * old.unit
+    return sunk & tables.empty & (move < 0) & problem.is_cell
+
+
+def _relative_change(problem: Problem, tables: Tables, old: State, move: Variables) -> Values:
+    """The largest, in which cells under one unit count for less."""
+    floor = tol.LEAST_WEIGHT * jnp.minimum(problem.mass(old.m), old.unit)
+    weights = jnp.maximum(tables.targets(old.barrier), floor)
+    return jnp.sqrt((move**2 * jnp.minimum(weights / old.unit, 1.0)).max(0))
+
+
+def _at_last_barrier(state: State) -> Flags:
+    return state.barrier <= tol.LAST_BARRIER * tol.FINAL_BARRIER * state.unit
+
+
+def _is_stationary(tables: Tables, old: State, error: Values, second_order: bool) -> Flags:
+    """A negligible step means that the likelihood is stationary, and that each vanishing cell is
+    μ over its multiplier, which is therefore positive."""
+    negligible = error < tol.STEP * jnp.sqrt(jnp.maximum(old.unit / tables.size, 1.0))
+    stationary = _at_last_barrier(old) & negligible
+    if second_order:
+        return stationary
+    # Scoring's steps shrink geometrically, so the next one can be foreseen.
+    foreseen = error**2 < tol.FORESEEN * tol.STEP * old.error
+    return stationary | ((error < tol.NEARLY_DONE * tol.STEP) & foreseen & (old.iterations > 1))
+
+
+def _is_feasible(tables: Tables, direction: Direction, stationary: Flags) -> Flags:
+    """Do the constraints hold, or will they after the last step?"""
+    reach = jnp.where(stationary, 2 * jnp.sqrt(dot(direction.step, direction.step)), 0.0)
+    return direction.misfit < tol.FEASIBLE * jnp.sqrt(tables.size) + reach
+
+
+def _crushes_a_slack(problem: Problem, old: State, new: State) -> Flags:
+    return (new.m[problem.cells :] < tol.CRUSHED * old.barrier * old.leeway).any(0)
+
+
+def _is_slow(old: State, error: Values) -> Flags:
+    return (old.iterations > tol.SCORING_GRACE) & (error > tol.SLOW * old.error)
+
+
+def _is_hopeless(tables: Tables, new: State, direction: Direction) -> Flags:
+    return (new.iterations >= tol.PATIENCE) & (
+        direction.misfit > tol.HOPELESS * jnp.sqrt(tables.size)
+    )
 
 
 def _newton_move(
@@ -98,26 +129,29 @@ def _newton_move(
     old: State,
     new: State,
     direction: Direction,
-    move: Array,
-    finite: Array,
+    move: Variables,
+    finite: Flags,
 ) -> tuple[State, Array, Array]:
     """Search along the direction, then move the barrier. Also tells who stalled and is finite."""
     size = abs(move).max(0)
-    whole = (size < 1e-3) | (old.status != RUNNING)
+    whole = (size < tol.SMALL_MOVE) | (old.status != RUNNING)
     m, length = line_search(problem, tables, old.m, direction, whole)
-    stalled = (~whole & (length * size <= SHORTEST)) | (m < 1e-30 * tables.counts).any(0)
+    stalled = (~whole & (length * size <= tol.SHORTEST)) | (m < tol.STARVED * tables.counts).any(0)
     stalled |= ~finite & jnp.isfinite(direction.frame.values.sum(0)) & (old.iterations > 0)
-    lower = (old.barrier > 1.01 * FINAL_BARRIER * old.unit) & (
-        size < jnp.where(direction.trusted, 0.5, 1e-3)
+    lower = ~_at_last_barrier(old) & (
+        size < jnp.where(direction.trusted, tol.CENTRED, tol.SMALL_MOVE)
     )
 
     # Rounding in the functions can hide the smallest cells, as in 1 - p. Then the steps stop
     # shrinking or are not finite, and we ask for no finer an answer than the functions allow.
-    coarsest = 1e4 * tables.size
-    noisy = (dot(direction.step, direction.step) < 1e-14 * tables.size) & ~lower
-    noisy &= (new.error > 0.9 * old.error) & (new.error >= TOLERANCE) & (old.unit < coarsest)
-    lost = ~finite & (old.barrier < FINAL_BARRIER * coarsest) & (old.iterations > 0)
-    coarsen = jnp.where(lost, 10 * old.barrier / (FINAL_BARRIER * old.unit), jnp.where(noisy, 4, 1))
+    coarsest = tol.COARSEST_UNIT * tables.size
+    noisy = _is_only_noise(tables, old, new, direction) & ~lower & (old.unit < coarsest)
+    lost = ~finite & (old.barrier < tol.FINAL_BARRIER * coarsest) & (old.iterations > 0)
+    coarsen = jnp.where(
+        lost,
+        tol.BACK_UP * old.barrier / (tol.FINAL_BARRIER * old.unit),
+        jnp.where(noisy, tol.COARSENING, 1),
+    )
     new = new._replace(
         m=m,
         rate=jnp.where(lost, old.rate, new.rate),
@@ -125,3 +159,8 @@ def _newton_move(
     )
     new = follow_path(problem, tables, new, size, lower, coarsen)
     return new, stalled & ~lost & ~noisy, finite | lost | stalled
+
+
+def _is_only_noise(tables: Tables, old: State, new: State, direction: Direction) -> Flags:
+    tiny = dot(direction.step, direction.step) < tol.NOISY_STEP * tables.size
+    return tiny & (new.error > tol.NOT_SHRINKING * old.error) & (new.error >= tol.STEP)

@@ -8,6 +8,7 @@ choice while they are traced, so whatever wraps them need not know of kinks.
 import contextlib
 import contextvars
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -42,7 +43,7 @@ class Kink(NamedTuple):
 
 
 def _one_hot(x: Array) -> Array:
-    return 1.0 * (jnp.arange(x.shape[-1]) == x.argmax(-1, keepdims=True))
+    return (jnp.arange(x.shape[-1]) == x.argmax(-1, keepdims=True)).astype(float)
 
 
 def winning(x: Array, choice: Array) -> Array:
@@ -74,7 +75,7 @@ WINNER = Kink(
     margins=lambda x, choice: winning(x, choice)[..., None] - x,
     cross=lambda choice, flags: jnp.where(flags.any(-1, keepdims=True), _one_hot(flags), choice),
 )
-ORDER = Kink(choose=lambda x: 1.0 * jnp.argsort(x), margins=_gaps, cross=_reverse_ties)
+ORDER = Kink(choose=lambda x: jnp.argsort(x).astype(float), margins=_gaps, cross=_reverse_ties)
 
 
 class Trail:
@@ -129,11 +130,13 @@ def _using(trail: Trail | None) -> Iterator[Any]:
         _trail.reset(token)
 
 
-def on_piece(choices: Array | None = None, crossed: Array | None = None) -> Any:
+def on_piece(
+    choices: Array | None = None, crossed: Array | None = None
+) -> AbstractContextManager[Trail]:
     """Within this context functions follow these choices, or else their own. It gives the trail."""
     return _using(Trail(choices, crossed))
 
 
-def as_written() -> Any:
+def as_written() -> AbstractContextManager:
     """Within this context functions ignore any piece."""
     return _using(None)

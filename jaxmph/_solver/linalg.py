@@ -1,15 +1,21 @@
 """Linear algebra across a chunk of tables, where LAPACK would make one small call for each."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-DEPENDENT = 1e-11  # a row that keeps less of its length than this depends on earlier rows
-NEGATIVE = -1e-7  # curvature below this is not rounding
+from .. import _tolerances as tol
+from .._runtime.compiled import settled
+
 DENSE = 128  # more variables than this never get a square matrix
+MOST_CONJUGATE_STEPS = 300
+# One table has no others to vectorise across, so past these sizes a library or a loop is faster.
+LIBRARY_SIZE, UNROLLED_SIZE = 2048, 16384
+UNROLLED_ROWS, UNROLLED_ALONE = 32, 6
 Pair = tuple[Array, Array]
 
 
@@ -18,14 +24,14 @@ def dot(a: Array, b: Array) -> Array:
     return (a * b).sum(-2)
 
 
-def settled(x: Array) -> Array:
-    """Compute ``x`` once. XLA would otherwise recompute it inside each of its uses."""
-    return lax.optimization_barrier(x)
+def patternless(size: int) -> Array:
+    """A fixed column between -1 and 1, which no symmetry of a table can share."""
+    return jnp.sin(jnp.arange(1.0, size + 1) ** 2)[:, None]
 
 
 def apply(matrix: Array, vectors: Array) -> Array:
     """(r, c, B) times (..., c, B), table by table."""
-    if matrix.shape[-1] == 1 and matrix.size > 2048:
+    if matrix.shape[-1] == 1 and matrix.size > LIBRARY_SIZE:
         return (vectors[..., 0] @ matrix[..., 0].T)[..., None]
     return dot(matrix, vectors[..., None, :, :])
 
@@ -40,9 +46,11 @@ def orthonormalise(rows: Array, lengths: Array, rank: int | None = None) -> tupl
     transform = jnp.broadcast_to(np.eye(count)[:, :, None], (count, count, rows.shape[-1]))
     if count == 0 or rank == 0:
         return rows[:0], transform[:0]
-    if rank is None and count <= (6 if alone and rows.size < 16384 else 32):
+    if rank is None and count <= (
+        UNROLLED_ALONE if alone and rows.size < UNROLLED_SIZE else UNROLLED_ROWS
+    ):
         return _by_halves(rows, transform, lengths)
-    if rank is None and alone and rows.size > 2048:
+    if rank is None and alone and rows.size > LIBRARY_SIZE:
         return _orthonormalise_one(rows[..., 0], lengths[:, 0])
 
     def next_row(rest: Pair, index: Array) -> tuple[Pair, Pair]:
@@ -65,7 +73,7 @@ def _by_halves(rows: Array, transform: Array, lengths: Array) -> Pair:
     """Unrolled, which runs faster than a loop but takes longer to compile."""
     if len(rows) == 1:
         square = dot(rows, rows)
-        independent = square > (DEPENDENT * lengths) ** 2
+        independent = square > (tol.DEPENDENT * lengths) ** 2
         scale = jnp.where(independent, lax.rsqrt(jnp.where(independent, square, 1.0)), 0.0)[:, None]
         return settled(rows * scale), settled(transform * scale)
     half = len(rows) // 2
@@ -87,10 +95,13 @@ def _without(basis: Pair, rest: Pair) -> Pair:
 
 def _orthonormalise_one(rows: Array, lengths: Array) -> tuple[Array, Array]:
     """The same by LAPACK, for one large matrix. A little padding absorbs dependent rows."""
-    padding = 1e-3 * DEPENDENT * jnp.maximum(lengths, jnp.sqrt((rows**2).sum(1))) + 1e-150
+    padding = (
+        tol.PADDING * tol.DEPENDENT * jnp.maximum(lengths, jnp.sqrt((rows**2).sum(1)))
+        + tol.TINY_LENGTH
+    )
     triangle = jnp.linalg.qr(jnp.concatenate([rows.T, jnp.diag(padding)]), mode="r")
     transform = solve_triangular(triangle, jnp.eye(len(rows))).T
-    transform *= (abs(transform * padding).max(1) < 1e-3)[:, None]
+    transform *= (abs(transform * padding).max(1) < tol.PADDING)[:, None]
     return (transform @ rows)[..., None], transform[..., None]
 
 
@@ -105,7 +116,7 @@ def solve_projected(
     size = right.shape[1]
     if size > DENSE:
         # A generic right side makes the iteration meet negative curvature that symmetry hides.
-        probe = jnp.broadcast_to(jnp.sin(jnp.arange(1.0, size + 1) ** 2)[:, None], right.shape[1:])
+        probe = jnp.broadcast_to(patternless(size), right.shape[1:])
         right = jnp.concatenate([right, probe[None]])
         solution, definite = _conjugate_gradients(operator, project, project(right))
         return project(solution[:-1]), definite.all(0)
@@ -121,15 +132,17 @@ def _eliminate(matrix: Array, right: Array) -> tuple[Array, Array]:
     """Gauss-Jordan elimination that raises bad pivots, after Gill and Murray."""
     size = len(matrix)
     index = np.arange(size)[:, None]
-    bound = matrix.reshape(size * size, -1)[:: size + 1].max(0, initial=1.0) * (1 + 1e-9)
+    bound = matrix.reshape(size * size, -1)[:: size + 1].max(0, initial=1.0) * (
+        1 + tol.BOUND_MARGIN
+    )
 
     def eliminate(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         columns, definite = state
         column = columns[j]
         least = jnp.where(index > j, column**2, 0.0).max(0) / bound
-        definite &= column[j] - least > NEGATIVE
-        raised = jnp.maximum(jnp.maximum(abs(column[j]), 2 * least), 0.1)
-        pivot = jnp.where(definite, jnp.maximum(column[j], 1e-15), raised)
+        definite &= column[j] - least > tol.NEGATIVE
+        raised = jnp.maximum(jnp.maximum(abs(column[j]), 2 * least), tol.RAISED_PIVOT)
+        pivot = jnp.where(definite, jnp.maximum(column[j], tol.LEAST_PIVOT), raised)
         row = columns[:, j][:, None] / pivot
         row, column = settled(row), settled(column)
         return settled(jnp.where(index == j, row, columns - row * column)), definite
@@ -139,31 +152,48 @@ def _eliminate(matrix: Array, right: Array) -> tuple[Array, Array]:
     return columns[size:], definite
 
 
+class _Conjugate(NamedTuple):
+    solution: Array
+    residual: Array
+    heading: Array
+    running: Array
+    definite: Array
+    steps: Array | int
+
+
 def _conjugate_gradients(
     operator: Callable[[Array], Array], project: Callable[[Array], Array], right: Array
 ) -> tuple[Array, Array]:
     """Each system stops when solved, or with one last step when its curvature is negative."""
-    target = 1e-18 * dot(right, right)
+    target = tol.SOLVED_RESIDUAL * dot(right, right)
 
-    def step(state: tuple) -> tuple:
-        solution, residual, heading, running, definite, count = state
-        image, square = operator(heading), dot(residual, residual)
+    def step(old: _Conjugate) -> _Conjugate:
+        heading, running = old.heading, old.running
+        image, square = operator(heading), dot(old.residual, old.residual)
         curvature, length = dot(heading, image), dot(heading, heading)
-        definite &= ~running | (curvature > NEGATIVE * length)
-        curvature = jnp.where(definite, curvature, jnp.maximum(-curvature, 0.1 * length))
-        distance = jnp.where(running, square / jnp.maximum(curvature, 1e-15 * length), 0.0)[:, None]
-        solution, residual = solution + distance * heading, project(residual - distance * image)
+        definite = old.definite & (~running | (curvature > tol.NEGATIVE * length))
+        curvature = jnp.where(
+            definite, curvature, jnp.maximum(-curvature, tol.RAISED_PIVOT * length)
+        )
+        distance = jnp.where(
+            running, square / jnp.maximum(curvature, tol.LEAST_PIVOT * length), 0.0
+        )[:, None]
+        residual = project(old.residual - distance * image)
         left = dot(residual, residual)
-        heading = residual + jnp.where(running, left / square, 0.0)[:, None] * heading
-        return (
-            solution,
-            residual,
-            heading,
-            running & definite & (left > target),
-            definite,
-            count + 1,
+        return _Conjugate(
+            solution=old.solution + distance * heading,
+            residual=residual,
+            heading=residual + jnp.where(running, left / square, 0.0)[:, None] * heading,
+            running=running & definite & (left > target),
+            definite=definite,
+            steps=old.steps + 1,
         )
 
-    start = jnp.zeros_like(right), right, right, target > 0, jnp.ones_like(target, bool), 0
-    state = lax.while_loop(lambda state: state[3].any() & (state[5] < 300), step, start)
-    return state[0], state[4]
+    def unfinished(state: _Conjugate) -> Array:
+        return state.running.any() & (state.steps < MOST_CONJUGATE_STEPS)
+
+    start = _Conjugate(
+        jnp.zeros_like(right), right, right, target > 0, jnp.ones_like(target, bool), 0
+    )
+    end = lax.while_loop(unfinished, step, start)
+    return end.solution, end.definite

@@ -1,14 +1,16 @@
 """Three ways to hold an orthonormal set of directions that constraints forbid."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from .linalg import apply, dot, orthonormalise, settled
+from .. import _tolerances as tol
+from .._runtime.arrays import AnyArray, Gradients
+from .._runtime.compiled import settled
+from .linalg import apply, dot, orthonormalise
 
-NO_EFFECT = 1e-13
 Project = Centre = Callable[[Array], Array]
 
 
@@ -20,7 +22,7 @@ class DenseNormals(NamedTuple):
 
     @classmethod
     def of(
-        cls, rows: Array, lengths: Array, project: Project, rank: int | None, careful: bool
+        cls, rows: Gradients, lengths: Array, project: Project, rank: int | None, careful: bool
     ) -> "DenseNormals":
         """The normals that ``rows`` add to those which ``project`` removes."""
         rows = settled(project(rows))
@@ -70,13 +72,13 @@ class LinkNormals(NamedTuple):
     groups: int
 
     @classmethod
-    def of(cls, rows: Array, span: Array, groups: int, careful: bool) -> "LinkNormals":
+    def of(cls, rows: Gradients, span: AnyArray, groups: int, careful: bool) -> "LinkNormals":
         """``rows`` (slots, cells, B) overlays the groups' gradients; ``span`` is a basis of X."""
         rows = _split(rows, groups)
         local = DenseNormals.of(rows, jnp.sqrt(dot(rows, rows)), lambda x: x, None, careful)
         columns = jnp.broadcast_to(span.T[:, :, None], (*span.T.shape, rows.shape[-1] // groups))
         columns = _join(local.whiten(_split(columns, groups)), groups)
-        freed = DenseNormals.of(columns, 0 * columns[:, 0], lambda x: x, None, careful)
+        freed = DenseNormals.of(columns, jnp.zeros_like(columns[:, 0]), lambda x: x, None, careful)
         return cls(local, freed.basis, groups)
 
     @property
@@ -106,9 +108,9 @@ class LinkNormals(NamedTuple):
         return coordinates - apply(self.freed.swapaxes(0, 1), apply(self.freed, coordinates))
 
 
-def has_effect(lengths: Any) -> Any:
+def has_effect(lengths: AnyArray) -> AnyArray:
     """For the lengths of parameters' columns, on the first axis: is each more than rounding?"""
-    return lengths > NO_EFFECT * lengths.max(0)
+    return lengths > tol.NO_EFFECT * lengths.max(0)
 
 
 class SpanNormals(NamedTuple):
@@ -121,7 +123,7 @@ class SpanNormals(NamedTuple):
     def of(cls, columns: Array, keep_totals: Project) -> "SpanNormals":
         lengths = jnp.sqrt(dot(columns, columns))
         columns = jnp.where(has_effect(lengths)[:, None], columns, 0.0)
-        lengths = 1e4 * lengths  # θ is found less exactly than a table
+        lengths = tol.LOOSE_RANK * lengths  # θ is found less exactly than a table
         return cls(DenseNormals.of(columns, lengths, keep_totals, None, careful=True), keep_totals)
 
     @property

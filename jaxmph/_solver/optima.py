@@ -3,10 +3,13 @@
 import jax.numpy as jnp
 from jax import Array
 
-from .barrier import FINAL_BARRIER, LEEWAY, State, smallest_count
+from .. import _tolerances as tol
+from .._runtime.arrays import Values, Variables
+from .barrier import State
 from .frame import frame_at
+from .likelihood import Tables
 from .linalg import dot, solve_projected
-from .problem import Problem, Tables
+from .problem import Problem
 from .status import RUNNING
 
 # Attempts are numbered. All but the first use Newton.
@@ -18,38 +21,37 @@ SCATTERED = 7  # from the data times fixed noise
 USUAL_ATTEMPTS = 13
 MOST_ATTEMPTS = 31  # for a table that has several maxima, or none so far
 
-COARSEST_AT_END = 1e3  # the largest unit, over the critical value
-
 
 def scatter(size: int, seed: Array | int) -> Array:
     """Fixed noise of about unit variance for each cell; seeds come in opposite pairs."""
     index = jnp.arange(1.0, size + 1)[:, None]
     pair = seed // 2 + 1
+    # Squares times an irrational number spread evenly; the logit gives them long tails.
     uniform = 0.005 + 0.99 * ((index + 0.37 * pair) ** 2 * (0.618034 + 0.414214 * pair) % 1)
     return (0.6 - 1.2 * (seed % 2)) * jnp.log(uniform / (1 - uniform))
 
 
 def first_state(
-    problem: Problem, tables: Tables, start: Array | None, best: Array, attempt: Array | int
+    problem: Problem, tables: Tables, start: Array | None, best: Variables, attempt: Array | int
 ) -> State:
-    y, unit = tables.counts, smallest_count(tables)
-    if problem.end is not None:  # the barrier's last mass must be nothing beside the test
-        unit = jnp.minimum(unit, COARSEST_AT_END * tables.aim.critical)
-    barrier = FINAL_BARRIER * unit
+    y, unit = tables.counts, tables.smallest_count
+    if problem.seeks_end:  # the barrier's last mass must be nothing beside the test
+        unit = jnp.minimum(unit, tol.COARSEST_AT_END * tables.end.critical)
+    barrier = tol.FINAL_BARRIER * unit
     scoring = isinstance(attempt, int)
     if scoring:
-        filler = 0.3 * unit if problem.logarithmic else barrier
+        filler = tol.FILLER * unit if problem.logarithmic else barrier
     else:
         # The pseudo-counts must not outweigh the data, nor the test statistic at an end.
-        empty, room = (y == 0).sum(0), tables.size
-        if problem.end is not None:
-            room = jnp.minimum(room, tables.aim.critical / 4)
-        filler = jnp.minimum(0.3 * unit, room / jnp.maximum(empty, 1))
+        empty, room = tables.empty.sum(0), tables.size
+        if problem.seeks_end:
+            room = jnp.minimum(room, tables.end.critical / 4)
+        filler = jnp.minimum(tol.FILLER * unit, room / jnp.maximum(empty, 1))
         # A high barrier would lead every start to the same maximum.
         lowered = filler * 0.1 ** jnp.where(attempt < SCATTERED, 2, 1 + attempt % 3)
         first = jnp.where(attempt > FROM_ANCHOR, lowered, filler)
         barrier = jnp.where(empty > 0, jnp.maximum(first, barrier), barrier)
-    m = y + tables.pseudo_counts(filler)
+    m = tables.targets(filler)
     if start is not None:
         m = jnp.where(attempt <= NEWTON, jnp.maximum(start, jnp.minimum(m, filler)), m)
     if not scoring:
@@ -57,31 +59,42 @@ def first_state(
         if problem.geometry == "curved":
             moved = _with_next_cell(problem, tables, best, unit, attempt - NEXT_CELL)
             m = jnp.where(attempt >= NEXT_CELL, moved, m)
-        scattered = (y + 0.5 * unit) * jnp.exp(1.5 * scatter(len(y), attempt - SCATTERED))
+        scattered = (y + 0.5 * unit) * jnp.exp(tol.SCATTER * scatter(len(y), attempt - SCATTERED))
         m = jnp.where(attempt >= SCATTERED, scattered, m)
     # A symmetric start could lead straight to a saddle.
-    m = problem.rescale(m * (1 + 1e-3 * scatter(len(y), 0)), tables)
+    m = problem.rescale(m * (1 + tol.JITTER * scatter(len(y), 0)), tables)
     m, leeway = _with_slacks(problem, tables, m) if problem.slacks else (m, m[:0])
-    zero, count = jnp.zeros_like(unit), jnp.zeros(unit.shape, jnp.int32)
-    far = zero + jnp.inf
+    zero, far = jnp.zeros_like(unit), jnp.full_like(unit, jnp.inf)
     return State(
-        m, 0 * m, unit, barrier, far, zero, zero, far, zero, zero, count, count + RUNNING, leeway
+        m=m,
+        rate=jnp.zeros_like(m),
+        unit=unit,
+        barrier=barrier,
+        error=far,
+        distance=zero,
+        bend=zero,
+        nearest=far,
+        least_slope=zero,
+        g2=zero,
+        iterations=jnp.zeros(unit.shape, jnp.int32),
+        status=jnp.full(unit.shape, RUNNING, jnp.int32),
+        leeway=leeway,
     )
 
 
 def _with_next_cell(
-    problem: Problem, tables: Tables, best: Array, unit: Array, rank: Array
+    problem: Problem, tables: Tables, best: Variables, unit: Values, rank: Array
 ) -> Array:
     """A vanishing cell is μ over its multiplier, so the largest came nearest to getting mass."""
-    empty = (tables.counts == 0) & problem.is_cell
-    nearness = jnp.where(empty & (best < 1e-3 * unit), best, 0.0)
+    empty = tables.empty & problem.is_cell
+    nearness = jnp.where(empty & (best < tol.GONE_CELL * unit), best, 0.0)
     index = jnp.arange(len(best))[:, None]
     for skipped in range(SCATTERED - NEXT_CELL - 1):
         nearness = jnp.where((skipped < rank) & (index == nearness.argmax(0)), 0.0, nearness)
-    return jnp.where(empty, unit * jnp.where(index == nearness.argmax(0), 2.0, 0.02), best)
+    return jnp.where(empty, unit * jnp.where(index == nearness.argmax(0), 2.0, tol.REFILL), best)
 
 
-def _with_slacks(problem: Problem, tables: Tables, m: Array) -> tuple[Array, Array]:
+def _with_slacks(problem: Problem, tables: Tables, m: Variables) -> tuple[Array, Array]:
     """Start each slack at its inequality's value, but at least a standard error above zero.
 
     Also gives the leeway: a share of the change that one count makes in each inequality.
@@ -92,29 +105,29 @@ def _with_slacks(problem: Problem, tables: Tables, m: Array) -> tuple[Array, Arr
     spread = jnp.sqrt(dot(jacobian[own], cells * jacobian[own]))
     spread = jnp.where(spread > 0, spread, 1.0)
     m = jnp.concatenate([m[: problem.cells], jnp.maximum(values[own], spread)])
-    return m, LEEWAY * spread / jnp.sqrt(tables.size)
+    return m, tol.LEEWAY * spread / jnp.sqrt(tables.size)
 
 
 def near_data(tables: Tables, state: State) -> Array:
     """Is the fit close to the data, with the model all but flat between them? Then it is best."""
-    duals = (tables.counts + tables.pseudo_counts(state.barrier)) / state.m
-    return (abs(duals - 1) < 0.5).all(0) & (state.bend < 0.15**2)
+    duals = (tables.targets(state.barrier)) / state.m
+    return (abs(duals - 1) < tol.NEAR_DATA).all(0) & (state.bend < tol.NEARLY_FLAT**2)
 
 
-def lagrangian_is_concave(problem: Problem, tables: Tables, m: Array, barrier: Array) -> Array:
+def lagrangian_is_concave(problem: Problem, tables: Tables, m: Variables, barrier: Values) -> Array:
     """Does the likelihood outweigh the constraints' curvature all the way to the data?
 
     If so the fit maximises the Lagrangian over that region, and no table of the model beats it.
     """
     y = tables.counts
-    targets = y + tables.pseudo_counts(barrier)
+    targets = tables.targets(barrier)
     frame = frame_at(problem, tables, m, jnp.maximum(problem.mass(m), targets), careful=True)
     curvature = problem.curvature(
         m, tables, frame.multipliers((targets - problem.mass(m)) / frame.root)
     )
-    unit = smallest_count(tables)
+    unit = tables.smallest_count
     reach = jnp.maximum(m, y) + unit
-    least = jnp.where(y > 0, y / reach**2, jnp.minimum(targets / m, 1e3) / unit)
+    least = jnp.where(y > 0, y / reach**2, jnp.minimum(targets / m, tol.STIFFEST) / unit)
     stretch = problem.mass(jnp.sqrt(reach))
     share = problem.where_held(stretch / problem.strata.total(reach), 0.0)
     flat = frame._replace(stretch=stretch, share=share)

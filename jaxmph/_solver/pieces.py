@@ -9,18 +9,19 @@ all and repeats, and restarts wherever it has met more than one maximum.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import PyTree
 
-from .barrier import smallest_count
-from .bends import BESIDE
-from .chunks import choose
-from .compiled import compiled, is_traced, maybe_any
-from .kinks import on_piece
+from .. import _tolerances as tol
+from .._runtime.arrays import is_traced, maybe_any
+from .._runtime.chunks import choose
+from .._runtime.compiled import compiled
+from .kinks import Trail, on_piece
 from .optima import scatter
 from .problem import Problem, with_jacobian
 from .schedule import Block, Solution, better, failing, is_higher, is_quick, solve_smooth
@@ -28,8 +29,6 @@ from .status import Status
 
 T = TypeVar("T")
 
-SAME = 1e-12  # margins that differ by less than this share of their operands are the same function
-TIE = 1e-9  # two values of G² this close are equal
 NEIGHBOURS = 32  # tried from each best point, the nearest first
 PAIRED = 6  # of those margins are also crossed two at a time
 MOST_NEIGHBOUR_MARGINS = 4096  # neighbours times margins, since each margin is a constraint
@@ -59,7 +58,7 @@ def solve(
     if not smoothness.in_pieces or problem.confined:
         solution = solve_smooth(problem, block, selected, budget, width, restart)
         return _blame_corners(solution) if smoothness.rough else solution
-    if problem.end is not None:
+    if problem.seeks_end:
         return _solve_end(problem, block, selected, budget, width)
     return _search(problem, block, selected, budget, width, restart)
 
@@ -179,7 +178,7 @@ def _note(
     # A loser that stopped at the edge of its piece is no maximum of the whole problem.
     loser = choose(wins, search.best, found)
     sides = _sides(problem, block, loser.m)
-    at_edge = (sides[:, 0] != sides[:, 1]).any(1) & (abs(loser.g2 - best.g2) > TIE * best.g2)
+    at_edge = (sides[:, 0] != sides[:, 1]).any(1) & (abs(loser.g2 - best.g2) > tol.TIE * best.g2)
     best = best._replace(rival=jnp.where(at_edge, search.best.rival, best.rival))
     first = wins & (search.best.status != Status.CONVERGED)
     search = search._replace(
@@ -224,14 +223,14 @@ def _scaled(problem: Problem, block: Block, m: Array) -> Array:
 
 
 def _unit(problem: Problem, block: Block) -> Array:
-    return smallest_count(problem.tables(block.counts.T))[:, None]
+    return problem.tables(block.counts.T).smallest_count[:, None]
 
 
 def _noise(block: Block, seed: int) -> Array:
     return scatter(block.counts.shape[1], seed).T
 
 
-def _trail(problem: Problem, x: Array, *piece: Array) -> Any:
+def _trail(problem: Problem, x: Array, *piece: Array) -> Trail:
     with on_piece(*piece) as trail:
         problem.functions(x)
     return trail
@@ -242,7 +241,7 @@ def _sides(problem: Problem, block: Block, m: Array) -> Array:
     unit = _unit(problem, block)
 
     def choices(noise: Array) -> Array:
-        beside = jnp.maximum(m, BESIDE * unit * jnp.exp(noise)) * (1 + BESIDE * noise)
+        beside = jnp.maximum(m, tol.BESIDE * unit * jnp.exp(noise)) * (1 + tol.BESIDE * noise)
         return jax.vmap(lambda x: _trail(problem, x).choices)(_scaled(problem, block, beside))
 
     return jnp.stack([choices(_noise(block, 0)), choices(_noise(block, 1))], 1)
@@ -254,7 +253,7 @@ def _generic_margins(problem: Problem, block: Block, choices: Array) -> tuple[Ar
 
     def margins(x: Array, choices: Array) -> tuple[Array, Array]:
         trail = _trail(problem, x, choices)
-        return trail.margins, SAME * trail.sizes
+        return trail.margins, tol.SAME_MARGIN * trail.sizes
 
     return jax.vmap(margins)(_scaled(problem, block, generic), choices)
 
@@ -295,7 +294,7 @@ def _neighbours(problem: Problem, block: Block, choices: Array, g2: Array) -> tu
 
 
 def _confined(problem: Problem, block: Block, choices: Array) -> tuple[Problem, Block]:
-    def padded(x: Array | None) -> Any:
+    def padded(x: Array | None) -> PyTree:
         return None if x is None else jnp.pad(x, [(0, 0), (0, problem.smoothness.margins)])
 
     piece = choices, _is_idle(*_generic_margins(problem, block, choices))

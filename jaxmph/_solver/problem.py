@@ -1,43 +1,40 @@
-"""What the solver is asked: maximise Σ (y log m - m) subject to h(m) = 0 and some totals.
-
-The variables are the possible cells, ordered by stratum, and then one slack for each inequality.
-A slack is an empty cell that costs nothing: g(m) ≥ 0 is g(m) - s = 0 with s ≥ 0.
-"""
+"""What the solver is asked: maximise Σ (y log m - m) subject to h(m) = 0 and some totals."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Literal
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float, PyTree
 
+from .._runtime.arrays import AnyArray, Values, Variables, array_module
+from .._runtime.lanes import per_table
 from .kinks import Smoothness, on_piece
-from .lanes import per_table
-from .strata import Strata
+from .likelihood import Tables
+from .linalg import DENSE
+from .sampling import Sampling
 
 # A function of the cells. As part of a problem it is a pytree, so that its arrays are data.
 Function = Callable[[Array], Array]
 Geometry = Literal["linear", "loglinear", "curved"]
+STATE_VECTORS = 8  # arrays of variables that any iteration holds
 
-# What functions of counts see of the made-up total of an empty stratum: nothing beside any count.
-UNSEEN = 1e-30
+# How the constraints are given
 
 
-class Tables(NamedTuple):
-    """The data of a chunk of tables."""
+class General(eqx.Module):
+    """Each constraint is a row of a dense Jacobian."""
 
-    counts: Array  # (variables, B), zero for slacks
-    totals: Array  # each variable's observed stratum total; that of an empty stratum is made up
-    size: Array  # (B,) the total count
-    aim: Any  # the value that a problem's statistic is held at, or what its end needs
-    # For a problem on one piece: the choices, and the margins that are zero on every table.
-    piece: tuple[Array, ...] = ()
 
-    def pseudo_counts(self, barrier: Array) -> Array:
-        return jnp.where(self.counts > 0, 0.0, barrier)
+class Family(eqx.Module):
+    """In place of constraints, p = function(θ)."""
+
+    function: Function
+    starts: Float[AnyArray, "starts parameters"]
 
 
 class GroupedLink(eqx.Module):
@@ -48,7 +45,7 @@ class GroupedLink(eqx.Module):
     imposed totals, as a loglinear model does.
     """
 
-    span: Any  # (components, rank of X)
+    span: Float[AnyArray, "components rank"]  # of X
     groups: int = eqx.field(static=True)
 
 
@@ -56,52 +53,134 @@ class Written(eqx.Module):
     """The constraints as the user wrote them, where the solver works with an equivalent."""
 
     constraints: Function
-    noise: Any = 0.0  # for each, the rounding error that it has if it is zero on every table
+    noise: AnyArray | float = (
+        0.0  # for each, the rounding error that it has if it is zero on every table
+    )
 
 
-class Problem(eqx.Module):
-    """A model for tables of one shape."""
+# What is sought
+
+
+class Maximum(eqx.Module):
+    """The likeliest table of the model."""
+
+
+class AtValue(eqx.Module):
+    """The likeliest one at which a scalar statistic has the tables' ``value``."""
+
+    statistic: Function
+
+
+class AtEnd(eqx.Module):
+    """The same at the value where a test of it reaches the tables' critical value."""
+
+    statistic: Function
+    test: Callable[["Problem", Tables, Variables], Values] = eqx.field(static=True)
+
+
+class Problem(Sampling):
+    """A model for tables of one shape, and what is sought under it."""
 
     constraints: Function  # the equalities, then the inequalities
-    strata: Strata
-    held: Any  # (variables,) is its stratum's total imposed? None means all are
-    needed: Any  # (variables,) must its stratum have counts? None means none must
-    anchor: Any  # (variables,) a table in the interior of the model, if one is known
+    anchor: Float[AnyArray, " variables"]  # a table to start from, inside the model if one is known
     rows: int = eqx.field(static=True)  # how many constraints
-    slacks: int = eqx.field(static=True)
-    on_probabilities: bool = eqx.field(static=True)
-    rank: int | None = eqx.field(static=True)  # of the constraints on the model, if redundant
+    rank: int = eqx.field(static=True)  # how many of them are independent on the model
     geometry: Geometry = eqx.field(static=True)
     logarithmic: bool = eqx.field(static=True)  # nearer to linear in log m than in m?
     reverse: bool = eqx.field(static=True)  # may derivatives use reverse mode?
-    link: GroupedLink | None = None
-    written: Written | None = None
-    sees_totals: bool = eqx.field(static=True, default=False)  # may functions depend on them?
     smoothness: Smoothness = eqx.field(static=True, default=Smoothness())
+    structure: General | GroupedLink | Family = General()
+    goal: Maximum | AtValue | AtEnd = Maximum()
+    written: Written | None = None  # if they differ from ``constraints``
     # Is it confined to one piece? Then the margins of its kinks are its last inequalities.
     confined: bool = eqx.field(static=True, default=False)
-    # In place of constraints, p = family(θ). The aim is then θ, and the anchor holds its starts.
-    family: Function | None = None
-    # One more constraint: that this scalar equals the aim or, given an end, that the test
-    # statistic end(problem, tables, m) equals its critical value.
-    statistic: Function | None = None
-    end: Callable[["Problem", Tables, Array], Array] | None = eqx.field(static=True, default=None)
 
     @property
-    def cells(self) -> int:
-        return self.strata.cells
+    def grouped(self) -> bool:
+        return isinstance(self.structure, GroupedLink)
 
     @property
-    def is_cell(self) -> np.ndarray:
-        return (np.arange(self.cells + self.slacks) < self.cells)[:, None]
+    def link(self) -> GroupedLink:
+        assert isinstance(self.structure, GroupedLink)
+        return self.structure
+
+    @property
+    def parametric(self) -> bool:
+        return isinstance(self.structure, Family)
+
+    @property
+    def family(self) -> Family:
+        assert isinstance(self.structure, Family)
+        return self.structure
+
+    @property
+    def has_statistic(self) -> bool:
+        return not isinstance(self.goal, Maximum)
+
+    @property
+    def statistic(self) -> Function:
+        assert not isinstance(self.goal, Maximum)
+        return self.goal.statistic
+
+    @property
+    def holds_value(self) -> bool:
+        return isinstance(self.goal, AtValue)
+
+    @property
+    def seeks_end(self) -> bool:
+        return isinstance(self.goal, AtEnd)
+
+    def end_test(self, tables: Tables, m: Variables) -> Values:
+        assert isinstance(self.goal, AtEnd)
+        return self.goal.test(self, tables, m)
+
+    @property
+    def is_free(self) -> bool:
+        """Then the data are the fit."""
+        return self.rows == 0 and not self.has_statistic
 
     def unconstrained(self) -> "Problem":
         """The saturated model under the same plan."""
-        held = None if self.held is None else self.held[: self.cells]
-        nothing = jax.tree_util.Partial(_no_constraints)
-        changes = {"rows": 0, "slacks": 0, "rank": None, "needed": None, "geometry": "linear"}
-        changes |= {"link": None, "family": None, "written": None, "smoothness": Smoothness()}
-        return dataclasses.replace(self, constraints=nothing, held=held, **changes)
+        return dataclasses.replace(
+            self.with_slacks(0),
+            constraints=jax.tree_util.Partial(_no_constraints),
+            needed=np.zeros(self.cells, bool),
+            rows=0,
+            rank=0,
+            geometry="linear",
+            smoothness=Smoothness(),
+            structure=General(),
+            written=None,
+        )
+
+    def with_slacks(self, slacks: int) -> "Problem":
+        """With room for this many inequalities. The constraints themselves are left as they are."""
+        more = slacks - self.slacks
+        if not more:
+            return self
+
+        def resized(x: AnyArray) -> AnyArray:
+            return array_module(x).pad(x, (0, max(more, 0)))[: self.cells + slacks]
+
+        return dataclasses.replace(
+            self,
+            held=resized(self.held),
+            all_held=False,
+            needed=resized(self.needed),
+            anchor=resized(self.anchor),
+            rows=self.rows + more,
+            rank=self.rank + more,
+            slacks=slacks,
+        )
+
+    @property
+    def footprint(self) -> tuple[int, int]:
+        """The variables of one table, and about how many numbers its iteration holds."""
+        margins = self.smoothness.margins - self.margins  # that a piece will add
+        variables = self.cells + self.slacks + margins
+        square = variables if self.geometry == "curved" and variables <= DENSE else 0
+        rows = self.link.span.shape[1] if self.grouped else self.rows + margins
+        return variables, variables * (rows + square + STATE_VECTORS)
 
     @property
     def margins(self) -> int:
@@ -110,60 +189,18 @@ class Problem(eqx.Module):
 
     def confine(self, confined: bool = True) -> "Problem":
         """The same problem on one piece, which the tables name; or on all of them again."""
-        more = self.smoothness.margins * confined - self.margins
-        if not more:
+        margins = self.smoothness.margins if confined else 0
+        if margins == self.margins:
             return self
-        variables = self.cells + self.slacks + more
-
-        def resized(x: Any) -> Array:
-            return jnp.pad(x, (0, max(more, 0)))[:variables]
-
-        return dataclasses.replace(
-            self,
-            held=resized(jnp.ones(self.cells, bool) if self.held is None else self.held),
-            needed=None if self.needed is None else resized(self.needed),
-            anchor=resized(self.anchor),
-            rows=self.rows + more,
-            slacks=self.slacks + more,
-            rank=None if self.rank is None else self.rank + more,
-            confined=confined,
-        )
-
-    def mass(self, m: Array) -> Array:
-        """The expected counts among the variables."""
-        return jnp.where(self.is_cell, m, 0.0) if self.slacks else m
-
-    def tables(self, counts: Array, aim: Any = None, piece: tuple = ()) -> Tables:
-        size = counts.sum(0)
-        totals = self.strata.total(counts)
-        size = jnp.where(size > 0, size, 1.0)
-        return Tables(counts, jnp.where(totals > 0, totals, size), size, aim, piece)
-
-    def where_held(self, x: Array, otherwise: Array | float) -> Array:
-        return x if self.held is None else jnp.where(self.held[:, None], x, otherwise)
-
-    def made_up(self, counts: Array) -> Array:
-        """The cells of empty strata whose totals are imposed. They hold mass only as a device."""
-        return self.where_held(self.strata.total(counts) == 0, False)
-
-    def rescale(self, m: Array, tables: Tables) -> Array:
-        """Give ``m`` the totals that are imposed."""
-        return m * self.where_held(tables.totals / self.strata.total(m), 1.0)
-
-    def scale(self, tables: Tables) -> Array | float:
-        """The factor that takes the variables to the functions' argument."""
-        if self.sees_totals and self.strata.count > 1:
-            return jnp.where(self.made_up(tables.counts), UNSEEN, 1.0)
-        if not self.on_probabilities:
-            return 1.0
-        # Dividing by the observed totals, which are imposed, keeps a linear function of p linear.
-        return jnp.where(self.is_cell, 1 / tables.totals, 1.0) if self.slacks else 1 / tables.totals
+        resized = self.with_slacks(self.slacks - self.margins + margins)
+        return dataclasses.replace(resized, confined=confined)
 
     def functions(self, cells: Array) -> tuple[Array, ...]:
         """The constraints at one table's scaled cells and, if there is one, the statistic."""
-        return tuple(f(cells) for f in (self.constraints, self.statistic) if f is not None)
+        values = self.constraints(cells)
+        return (values, self.statistic(cells)) if self.has_statistic else (values,)
 
-    def rows_at(self, cells: Any, *piece: Array) -> tuple[Array, ...]:
+    def rows_at(self, cells: PyTree, *piece: Array) -> tuple[Array, ...]:
         """The same on the piece that it is confined to, whose margins end the constraints."""
         if not self.confined:
             return self.functions(cells)
@@ -179,14 +216,14 @@ class Problem(eqx.Module):
             values -= jnp.pad(x[self.cells :], (len(values) - self.slacks, 0))
         return jnp.concatenate([values, *statistic])
 
-    def values(self, m: Array, tables: Tables) -> Array:
+    def values(self, m: Variables, tables: Tables) -> Array:
         """The residuals, of shape (q, B)."""
         return per_table(self.residuals)(m * self.scale(tables), *tables.piece)
 
-    def linearise(self, m: Array, tables: Tables) -> tuple[Array, Array]:
+    def linearise(self, m: Variables, tables: Tables) -> tuple[Array, Array]:
         """The residuals and their Jacobian in m, of shape (q, variables, B)."""
         scale = self.scale(tables)
-        if self.link is None:
+        if not self.grouped:
             linearised = per_table(with_jacobian(self.residuals, self.reverse))
             values, jacobian = linearised(m * scale, *tables.piece)
             return values, jacobian * scale
@@ -204,7 +241,7 @@ class Problem(eqx.Module):
         derivative = jax.grad if self.reverse else jax.jacfwd
         return derivative(lambda x: jnp.sum(multipliers * self.residuals(x, *piece)))(x)
 
-    def curvature(self, m: Array, tables: Tables, multipliers: Array) -> Function:
+    def curvature(self, m: Variables, tables: Tables, multipliers: Array) -> Function:
         """The map from directions (k, variables, B) to their products with ∇²(λ'h)."""
         scale = self.scale(tables)
 

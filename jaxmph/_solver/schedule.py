@@ -9,42 +9,45 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Int
 
+from .. import _tolerances as tol
+from .._runtime.arrays import RowFlags, Rows, RowValues, array_module, is_traced, maybe_any
+from .._runtime.chunks import choose, map_selected, tables_first, tables_last, update_selected
+from .._runtime.compiled import FEW_CELLS, compiled
 from . import optima
-from .barrier import FINAL_BARRIER, State, smallest_count, take_limit
+from .barrier import State, take_limit
 from .check import last_check
-from .chunks import choose, map_selected, tables_first, tables_last, update_selected
-from .compiled import FEW_CELLS, array_module, compiled, is_traced, maybe_any
 from .iterate import iterate
+from .likelihood import Aim
 from .problem import Problem
 from .status import RUNNING, SKIPPED, Status
 
 SCORING_BUDGET = 30
-CLEARLY_LOWER = 1e-5  # a fall in G² that no violation within the last check could explain
 
 
 class Block(NamedTuple):
     """The input, with a row for each table."""
 
-    counts: Array  # (N, variables)
-    start: Array | None = None
-    aim: Any = None
+    counts: Rows
+    start: Rows | None = None
+    aim: Aim = ()
     piece: tuple = ()
 
 
 class Solution(NamedTuple):
     """The output, with a row for each table."""
 
-    m: Array  # the fit, but with vanishing cells at about the barrier
-    rate: Array  # 0 for a cell with mass; otherwise the power of the barrier that it vanishes as
-    barrier: Array
-    g2: Array
-    rival: Array  # the G² of the best other maximum found, or infinity
-    unfinished: Array  # the least G² of a table of the model at which an attempt gave up
-    error: Array
-    iterations: Array
-    status: Array
-    suspect: Array  # might the maximum have been only local?
+    m: Rows  # the fit, but with vanishing cells at about the barrier
+    rate: Rows  # 0 for a cell with mass; otherwise the power of the barrier that it vanishes as
+    barrier: RowValues
+    g2: RowValues
+    rival: RowValues  # the G² of the best other maximum found, or infinity
+    unfinished: RowValues  # the least G² of a table of the model at which an attempt gave up
+    error: RowValues
+    iterations: Int[Any, " tables"]
+    status: Int[Any, " tables"]
+    suspect: RowFlags  # might the maximum have been only local?
 
 
 def is_quick(problem: Problem, selected: Array) -> bool:
@@ -68,7 +71,7 @@ def solve_smooth(
     solution, unsolved = _score(problem, block, selected, budget, **how)
     if doubted is None and not (maybe_any(unsolved) or maybe_any(solution.suspect)):
         return solution
-    if problem.rows == 0 and problem.statistic is None:
+    if problem.is_free:
         return solution
     curved = problem.geometry == "curved"
 
@@ -95,11 +98,11 @@ def _score(
 ) -> tuple[Solution, Array]:
     """The solution so far, and the tables left for Newton."""
     y = block.counts
-    status = jnp.where(selected, input_status(problem, y.T), SKIPPED).astype(jnp.int32)
+    status = jnp.where(selected, problem.input_status(y.T), SKIPPED).astype(jnp.int32)
     wanted = status == RUNNING
     state = _blank(problem, y, status)
     suspect = jnp.zeros_like(wanted)
-    if problem.rows == 0 and problem.statistic is None:
+    if problem.is_free:
         state = choose(wanted, _saturated(problem, y, state), state)
     elif not problem.slacks:
         budget = jnp.minimum(budget, SCORING_BUDGET)
@@ -126,7 +129,7 @@ def _newton(
     def attempt(carry: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
         best, pending, number = carry
         solved = best.status == Status.CONVERGED
-        zeros = (best.rate[:, : problem.cells] > 0).sum(1) * curved
+        zeros = (best.rate[:, : problem.cells] > 0).sum(1) if curved else 0
         tried = pending & jnp.select(
             [number < optima.FROM_ANCHOR, number < optima.NEXT_CELL, number < optima.SCATTERED],
             [True, ~solved, solved & (zeros > number - optima.NEXT_CELL)],
@@ -138,7 +141,7 @@ def _newton(
         new = _solution(state, tried & curved)
         best = choose(tried, better(best, new, number == optima.NEWTON, block), best)
         unsolved = best.status != Status.CONVERGED
-        rugged = (best.rival < jnp.inf) & (best.rival > best.g2 * (1 + 1e-7))
+        rugged = (best.rival < jnp.inf) & (best.rival > best.g2 * (1 + tol.SAME_G2))
         allowed = jnp.where(unsolved | rugged, optima.MOST_ATTEMPTS, optima.USUAL_ATTEMPTS)
         if not curved:
             allowed = jnp.where(unsolved, optima.USUAL_ATTEMPTS, 0)
@@ -167,19 +170,10 @@ def _screen(
     return solution._replace(suspect=suspect), unsolved | suspect
 
 
-def input_status(problem: Problem, counts: Array) -> Array:
-    """``RUNNING`` for the tables of a chunk that can be fitted."""
-    status = RUNNING
-    if problem.needed is not None:
-        empty = (problem.needed[:, None] & (problem.strata.total(counts) == 0)).any(0)
-        status = jnp.where(empty, Status.EMPTY_STRATUM, status)
-    return jnp.where(((counts >= 0) & (counts < jnp.inf)).all(0), status, Status.INVALID_COUNTS)
-
-
 def _never_cleared(problem: Problem, block: Block) -> bool:
     """A fit from a given start is always compared with fits from ours, and no test of curvature
     holds for a rough function."""
-    return (block.start is not None and problem.end is None) or problem.smoothness.rough
+    return (block.start is not None and not problem.seeks_end) or problem.smoothness.rough
 
 
 def _attempt(
@@ -209,18 +203,27 @@ def _blank(problem: Problem, counts: Array, status: Array) -> State:
     numbers = dict.fromkeys(State._fields, jnp.full(len(counts), np.nan))
     cells = jnp.full(counts.shape, np.nan)
     return State(**numbers)._replace(
-        m=cells, rate=cells, iterations=0 * status, status=status, leeway=cells[:, problem.cells :]
+        m=cells,
+        rate=cells,
+        iterations=jnp.zeros_like(status),
+        status=status,
+        leeway=cells[:, problem.cells :],
     )
 
 
 def _saturated(problem: Problem, y: Array, state: State) -> State:
     """With no constraint the data are the fit."""
     tables = problem.tables(y.T)
-    barrier = FINAL_BARRIER * smallest_count(tables)
-    m = tables_first(tables.counts + tables.pseudo_counts(barrier))
+    barrier = tol.FINAL_BARRIER * tables.smallest_count
+    m = tables_first(tables.targets(barrier))
     zero = jnp.zeros_like(barrier)
     return state._replace(
-        m=m, rate=1.0 * (y == 0), barrier=barrier, error=zero, g2=zero, status=0 * state.status
+        m=m,
+        rate=tables.empty.T.astype(float),
+        barrier=barrier,
+        error=zero,
+        g2=zero,
+        status=jnp.full_like(state.status, Status.CONVERGED),
     )
 
 
@@ -235,7 +238,7 @@ def _solution(state: State, suspect: Array) -> Solution:
     )
 
 
-def failing(solution: Solution, flags: Any, status: Status) -> Solution:
+def failing(solution: Solution, flags: RowFlags, status: Status) -> Solution:
     """Give the flagged tables this status, and no G²."""
     xp = array_module((solution.status, flags))
     return solution._replace(
@@ -247,12 +250,12 @@ def failing(solution: Solution, flags: Any, status: Status) -> Solution:
 def _is_beaten(solution: Solution, block: Block) -> Array:
     """Did an attempt give up at a table of the model that is clearly likelier than the fit?"""
     g2, size = solution.g2, block.counts.sum(1)
-    return solution.unfinished < g2 - CLEARLY_LOWER * (1 + g2 + jnp.sqrt(g2 * size))
+    return solution.unfinished < g2 - tol.CLEARLY_LOWER * (1 + g2 + jnp.sqrt(g2 * size))
 
 
 def is_higher(new: Solution, best: Solution, block: Block) -> Array:
     """Is ``new`` a maximum, and the first or the higher by more than rounding?"""
-    lower = new.g2 < best.g2 * (1 - 1e-9) - 1e-12 * block.counts.sum(1)
+    lower = new.g2 < best.g2 * (1 - tol.TIE) - tol.TIE_PER_COUNT * block.counts.sum(1)
     return (new.status == Status.CONVERGED) & ((best.status != Status.CONVERGED) | lower)
 
 
@@ -263,7 +266,9 @@ def better(best: Solution, new: Solution, first: Array | bool, block: Block) -> 
     """
     had, found = best.status == Status.CONVERGED, new.status == Status.CONVERGED
     size, wins = block.counts.sum(1), is_higher(new, best, block)
-    apart = (abs(new.m - best.m) > 1e-3 * (new.m + best.m) + 1e-6 * size[:, None]).any(1)
+    apart = (
+        abs(new.m - best.m) > tol.APART * (new.m + best.m) + tol.APART_OVERALL * size[:, None]
+    ).any(1)
     loser = jnp.where(had & found & apart, jnp.where(wins, best.g2, new.g2), jnp.inf)
     # Of several failures, the one that got furthest is the most telling; they are in that order.
     failure = jnp.where(first, new.status, jnp.minimum(best.status, new.status))

@@ -3,27 +3,34 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .. import _tolerances as tol
+from .._runtime.arrays import Flags, Variables
 from .direction import Direction
-from .lanes import log
+from .likelihood import Tables, gain
 from .linalg import dot
-from .problem import Problem, Tables
-
-SHORTEST = 1e-9  # a step that changes no cell by more than this share means a stall
+from .problem import Problem
 
 
-def along_arc(problem: Problem, tables: Tables, m: Array, move: Array, exponential: bool) -> Array:
+def along_arc(
+    problem: Problem, tables: Tables, m: Variables, move: Variables, exponential: bool
+) -> Array:
     """Apply a relative move to the cells, keeping them positive and the totals as imposed.
 
     The straight arc keeps linear constraints and the exponential one loglinear constraints.
     """
+    # Past a fall of 80% it joins a hyperbola with the same value and slope, which stays positive.
     factor = jnp.where(move > -0.8, 1 + move, 0.04 / jnp.clip(-move - 0.6, 0.2, 10.0))
     if exponential:
-        factor = jnp.where(problem.is_cell, jnp.exp(jnp.clip(move, -5.0, 5.0)), factor)
+        factor = jnp.where(
+            problem.is_cell,
+            jnp.exp(jnp.clip(move, -tol.LARGEST_LOG_MOVE, tol.LARGEST_LOG_MOVE)),
+            factor,
+        )
     return problem.rescale(m * factor, tables)
 
 
 def line_search(
-    problem: Problem, tables: Tables, m: Array, direction: Direction, whole: Array
+    problem: Problem, tables: Tables, m: Variables, direction: Direction, whole: Flags
 ) -> tuple[Array, Array]:
     """Backtrack on an augmented Lagrangian; give the new point and the share of the step taken.
 
@@ -33,16 +40,16 @@ def line_search(
     move, shift = direction.step / frame.root, frame.coordinates(direction.step)
     closing = -dot(shift, violation)
     slope = -dot(pull, shift) - dot(direction.gradient, direction.step)
-    penalty = jnp.maximum(1.0, 2 * slope / (abs(closing) + 1e-300))
+    penalty = jnp.maximum(1.0, 2 * slope / (abs(closing) + tol.TINY))
     slope = jnp.minimum(slope - penalty * closing, 0.0)
     targets = direction.gradient * frame.root + problem.mass(m)
     before = problem.values(m, tables)
 
     def attempt(length: Array, exponential: bool) -> tuple[Array, Array]:
         trial = along_arc(problem, tables, m, length * move, exponential)
-        gain = (targets * log(trial / m) - problem.mass(trial - m)).sum(0)
+        rise = gain(targets, m, trial, problem.mass(trial - m))
         change = frame.whiten(problem.values(trial, tables) - before)
-        merit = dot(change, penalty * (violation + change / 2) - pull) - gain
+        merit = dot(change, penalty * (violation + change / 2) - pull) - rise
         return trial, jnp.where(jnp.isfinite(merit), merit, jnp.inf)
 
     def backtrack(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -51,11 +58,13 @@ def line_search(
         if problem.geometry == "curved":
             other, rival = attempt(length, not problem.logarithmic)
             trial, merit = jnp.where(rival < merit, other, trial), jnp.minimum(rival, merit)
-        enough = merit <= 1e-2 * length * slope + 1e-15 * tables.size
+        enough = (
+            merit <= tol.SUFFICIENT_DECREASE * length * slope + tol.MERIT_ROUNDING * tables.size
+        )
         accepted = searching & (enough | (whole & (merit < jnp.inf)))
         searching &= ~accepted
-        length = jnp.where(searching, 0.4 * length, length)
-        return jnp.where(accepted, trial, point), length, searching & (length * size > SHORTEST)
+        length = jnp.where(searching, tol.BACKTRACK * length, length)
+        return jnp.where(accepted, trial, point), length, searching & (length * size > tol.SHORTEST)
 
     size = abs(move).max(0)
     start = m, jnp.ones_like(slope), jnp.isfinite(slope + size)

@@ -2,6 +2,9 @@
 
 import enum
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 RUNNING = -1
 SKIPPED = -2
 
@@ -67,3 +70,7 @@ _MESSAGES = {
         "which drives an empty cell to zero; merge sparse levels or fit a smaller model"
     ),
 }
+
+
+def status_names(codes: ArrayLike) -> np.ndarray:
+    return np.array([status.name.lower() for status in Status])[np.asarray(codes)]

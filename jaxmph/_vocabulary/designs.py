@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from .._errors import InputError
-from .._objects.design import require_design_room
-from .._objects.labels import Labels
-from .._objects.ordering import matching
+from .._specification.design import require_design_room
+from .._specification.ordering import matching
+from .._tables.labels import Labels
 
 Columns = dict[str, np.ndarray]
 

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from .._errors import InputError
-from .._objects.labels import Labels, Order
+from .._tables.labels import Labels, Order
 
 
 def genotype_positions(labels: Labels) -> np.ndarray | None:

@@ -3,23 +3,30 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
 
 from .._errors import InputError
-from .._functions.marks import Mark, calls, scene, tracing
-from .._objects.counts import as_array, read_counts
-from .._objects.labels import Axis, Labels
-from .._objects.layout import Space
-from .._objects.ordering import Need, levels_in_order, matching, places_in, scores_of_axis
-from .._objects.placement import margin_of
-from .._objects.posing import Specification, set_up
-from .._objects.solving import variables
-from .._objects.table import Table
+from .._runtime.arrays import AnyArray, DuckTyped
+from .._specification.ordering import (
+    Need,
+    Scores,
+    levels_in_order,
+    matching,
+    places_in,
+    scores_of_axis,
+)
+from .._specification.posing import Specification, set_up
+from .._tables.counts import has_labels, read_counts
+from .._tables.labels import Axis, Labels
+from .._tables.layout import Space
+from .._tables.placement import Received, margin_of
+from .._tracing.marks import Mark, calls, scene, tracing
 
 F = TypeVar("F", bound=Callable)
 
@@ -49,7 +56,7 @@ def ready_made(
 
         # cloudpickle copies the globals that this mentions, so the scene must not be among them.
         @functools.wraps(function)
-        def checked(table: Any, *arguments: Any, **options: Any) -> Any:
+        def checked(table: object, *arguments: object, **options: object) -> Array:
             return _call(function, wants, table, arguments, options)
 
         return cast(F, checked)
@@ -57,8 +64,10 @@ def ready_made(
     return decorate
 
 
-def _call(function: Callable, wants: _Wants, table: Any, arguments: tuple, options: dict) -> Any:
-    if isinstance(table, Table) or hasattr(table, "to_numpy"):
+def _call(
+    function: Callable, wants: _Wants, table: DuckTyped, arguments: tuple, options: dict
+) -> Array:
+    if has_labels(table):
         return _of_labelled(lambda table: _call(function, wants, table, arguments, options), table)
     here, name = scene.get(), function.__name__
     with tracing(here and here._replace(function=name)):
@@ -77,7 +86,7 @@ def _call(function: Callable, wants: _Wants, table: Any, arguments: tuple, optio
     return found
 
 
-def _call_on_square(function: Callable, table: Any, name: str) -> Any:
+def _call_on_square(function: Callable, table: PyTree, name: str) -> Array:
     """Its columns are put in the order of its rows."""
     labels, (_, columns) = labels_of(table), shared_levels(table, (0, 1), name)
     if labels.levels is None or labels.levels[0] == labels.levels[1]:
@@ -86,16 +95,14 @@ def _call_on_square(function: Callable, table: Any, name: str) -> Any:
     return call_on_part(function, table[:, columns], square)
 
 
-def _of_labelled(function: Callable, table: Any) -> Array:
-    counts, labels = read_counts(table)
-    setup = set_up(Specification(scale="m"), labels)
-    statistic = setup.statistic(function)
-    return statistic.function(
-        jnp.asarray(variables(setup.layout, as_array(counts), False)[0])
-    ).reshape(statistic.shape)
+def _of_labelled(function: Callable, table: object) -> Array:
+    counts = read_counts(table)
+    setup = set_up(Specification(scale="m"), counts.labels)
+    statistic, x = setup.statistic(function), setup.layout.variables(counts.full(), False)[0]
+    return statistic.function(jnp.asarray(x)).reshape(statistic.shape)
 
 
-def _as_table(name: str, table: Any, shape: tuple | None) -> Array:
+def _as_table(name: str, table: DuckTyped, shape: tuple | None) -> Array:
     here = scene.get()
     if here and here.margins and isinstance(table, tuple):
         if len(table) > 1:
@@ -126,7 +133,14 @@ def current_space() -> Space:
     return here.space
 
 
-def labels_of(table: Any) -> Labels:
+def whole(table: Received) -> Array:
+    """For a function that has no use for a tuple of margins."""
+    if isinstance(table, tuple):
+        raise InputError(f"{_running()} needs one table, not margins; pick one with on_margin")
+    return table
+
+
+def labels_of(table: Received) -> Labels:
     """The table's labels if it is the one that the model gave, and otherwise only its shape."""
     here = scene.get()
     if here and table is here.table:
@@ -135,39 +149,40 @@ def labels_of(table: Any) -> Labels:
         for margin, axes in zip(here.table, here.margins, strict=True):
             if table is margin:
                 return here.labels.of_axes(axes)
-    return Labels(jnp.shape(table))
+    return Labels(jnp.shape(whole(table)))
 
 
-def axes_of(table: Any, axes: Sequence[Axis]) -> tuple[int, ...]:
+def axes_of(table: Received, axes: Sequence[Axis]) -> tuple[int, ...]:
     """Positions; names also serve for any table of the model's shape, such as p / p.sum()."""
     here, labels = scene.get(), labels_of(table)
     alike = here and labels.names is None and labels.shape == here.labels.shape
     return (here.labels if here and alike else labels).positions(axes)
 
 
-def margin(table: Any, axes: Sequence[int]) -> Array:
+def margin(table: Received, axes: Sequence[int]) -> Array:
     """A margin of the table, or of the first of a model's margins that has these axes."""
     here = scene.get()
     if not (here and here.margins and isinstance(table, tuple)):
-        return margin_of(table, tuple(axes))
+        return margin_of(whole(table), tuple(axes))
     for listed, own in zip(table, here.margins, strict=True):
         if set(axes) <= set(own):
             return margin_of(listed, tuple(own.index(axis) for axis in axes))
     raise InputError(f"{here.function} needs the margin {tuple(axes)}; add it to margins=")
 
 
-def call_on_part(function: Callable, part: Array, labels: Labels) -> Any:
+def call_on_part(function: Callable, part: Array, labels: Labels) -> Array:
     """Call a function on part of a table, so that it knows that part's labels."""
     here = scene.get()
     with tracing(here and here._replace(labels=labels, margins=None, table=part)):
         return function(part)
 
 
-def mark_levels(need: str, table: Any, axes: Sequence[int]) -> None:
+def mark_levels(need: str, table: Received, axes: Sequence[int]) -> None:
     """For an array that has lost its labels, so that they can be traced back and checked."""
     here, call = scene.get(), next(calls)
     if here is None or here.log is None or labels_of(table).names:
         return
+    table = whole(table)
     for axis in axes:
         rows = jnp.moveaxis(table, axis, 0).reshape(table.shape[axis], -1)
         # Unequal weights, since a row that was divided by its total has a constant sum.
@@ -181,7 +196,7 @@ def _running() -> str:
     return here.function if here else "the function"
 
 
-def order_of_levels(table: Any, axis: int, need: Need = Need.ORDER) -> np.ndarray:
+def order_of_levels(table: Received, axis: int, need: Need = Need.ORDER) -> np.ndarray:
     """The positions of an axis's levels, from the first to the last."""
     mark_levels(need.name, table, [axis])
     return levels_in_order(labels_of(table), axis, need, _running())
@@ -202,20 +217,20 @@ def in_order(table: Array, *needs: Need | None) -> Array:
     )
 
 
-def shared_levels(table: Any, axes: Sequence[int], name: str) -> list[np.ndarray]:
+def shared_levels(table: Received, axes: Sequence[int], name: str) -> list[np.ndarray]:
     """For each axis, the positions on it of the first one's levels."""
     positions = [matching(labels_of(table), axes[0], axis, name) for axis in axes]
     mark_levels("aligned", table, axes)
     return positions
 
 
-def places_of_levels(table: Any, axis: int, given: Sequence | None) -> np.ndarray:
+def places_of_levels(table: Received, axis: int, given: Sequence | None) -> np.ndarray:
     """Where each level lies among values that have the labels ``given``, or else are in order."""
     mark_levels(Need.ORDER.name, table, [axis])
     return places_in(given, labels_of(table), axis, _running())
 
 
-def scores_of(table: Any, axis: int, scores: Any = None) -> Any:
+def scores_of(table: Received, axis: int, scores: Scores = None) -> AnyArray:
     """A score for each level: those given, or else the levels' numbers, or else 1, 2, ..."""
     mark_levels("scored" if scores is None else Need.ORDER.name, table, [axis])
     return scores_of_axis(labels_of(table), axis, scores, _running())

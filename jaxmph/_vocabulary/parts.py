@@ -1,7 +1,6 @@
 """Apply a statistic or link to part of a table."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +8,11 @@ import numpy as np
 from jax import Array
 
 from .._errors import InputError
-from .._functions.marks import Scene, tracing
-from .._objects.labels import Axis, Labels, Order
-from .._objects.ordering import Need, require_aligned
+from .._runtime.arrays import DuckTyped
+from .._specification.ordering import Need, require_aligned
+from .._tables.labels import Axis, Labels, Order
+from .._tables.placement import Received
+from .._tracing.marks import Scene, tracing
 from .needs import (
     axes_of,
     call_on_part,
@@ -28,7 +29,7 @@ def on_margin(function: Callable, *axes: Axis) -> Callable:
     """``function`` of the marginal table of these axes, in this order."""
 
     @ready_made(margins=True, result=None)
-    def on_margin(table: Any) -> Array:
+    def on_margin(table: Received) -> Array:
         positions = axes_of(table, axes)
         return call_on_part(function, margin(table, positions), labels_of(table).of_axes(positions))
 
@@ -66,7 +67,7 @@ def difference(first: Callable, second: Callable | None = None) -> Callable:
     """One statistic less another. Given only one, its first group less each later one."""
 
     @ready_made(margins=True, result=None)
-    def difference(table: Any) -> Array:
+    def difference(table: Received) -> Array:
         found = jnp.asarray(first(table))
         if second is not None:
             if found.ndim:
@@ -90,13 +91,13 @@ def difference(first: Callable, second: Callable | None = None) -> Callable:
     return difference
 
 
-def with_factors(link: Any, factors: Callable[[Labels], dict[str, list]]) -> Callable:
+def with_factors(link: DuckTyped, factors: Callable[[Labels], dict[str, list]]) -> Callable:
     """Attach what labels each component beyond the table's own axes, for names and formulas."""
     link.factors = factors
     return link
 
 
-def factors_of(link: Any, labels: Labels) -> dict[str, list]:
+def factors_of(link: DuckTyped, labels: Labels) -> dict[str, list]:
     return link.factors(labels) if hasattr(link, "factors") else {}
 
 

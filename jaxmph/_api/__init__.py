@@ -1,0 +1,1 @@
+"""The classes that users call. Each method prepares, solves, infers and presents."""

@@ -1,1 +1,0 @@
-"""Reports, data frames, plots and the command line. Each is imported on demand."""

@@ -1,0 +1,1 @@
+"""Solve a problem for any tables: on all their cells, or on a working set."""

@@ -1,0 +1,91 @@
+"""Run the solver, or a piece of inference, over any number of tables."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import PyTree
+
+from .._options import BUDGET
+from .._runtime.arrays import RowFlags, Rows
+from .._runtime.blocks import ONE_TABLE, Sizes, block_sizes, over_blocks
+from .._runtime.chunks import map_selected
+from .._runtime.compiled import FEW_CELLS, compiled
+from .._solver.pieces import solve
+from .._solver.problem import Problem
+from .._solver.schedule import Block, Solution
+from .point import Point
+
+
+class Attempt(NamedTuple):
+    """What the solver was given, and what it found."""
+
+    problem: Problem
+    block: Block
+    solution: Solution
+
+    @property
+    def point(self) -> Point:
+        return point_of(self.block.counts, self.solution)._replace(piece=self.block.piece)
+
+
+def sizes_for(problem: Problem, batch: bool = True) -> Sizes:
+    return block_sizes(*problem.footprint) if batch else ONE_TABLE
+
+
+@compiled("kernel", "width", "options")
+def _map_tables(
+    kernel: Callable, shared: tuple, data: PyTree, selected: RowFlags, width: int, options: tuple
+) -> PyTree:
+    return map_selected(lambda data: kernel(*shared, data, *options), data, selected, width)
+
+
+def run_kernel(
+    kernel: Callable,
+    shared: tuple,
+    data: PyTree,
+    selected: RowFlags,
+    batch: bool,
+    options: tuple = (),
+    quick: bool = True,
+) -> PyTree:
+    """``kernel(*shared, data, *options)`` for each selected table, and NaN for the others.
+
+    The first of ``shared`` is the problem. Options are compiled in.
+    """
+    sizes = sizes_for(shared[0], batch)
+    quick = quick and not batch and shared[0].cells < FEW_CELLS
+
+    def job(data: PyTree, selected: RowFlags) -> PyTree:
+        return _map_tables(
+            shared=shared,
+            data=data,
+            selected=selected,
+            kernel=kernel,
+            width=sizes.width,
+            options=options,
+            quick=quick,
+        )
+
+    return over_blocks(job, data, selected, sizes.block)
+
+
+def run_solver(
+    problem: Problem,
+    block: Block,
+    batch: bool,
+    selected: RowFlags | None = None,
+    budget: int = BUDGET,
+    restart: bool = True,
+) -> Attempt:
+    sizes = sizes_for(problem, batch)
+
+    def job(block: Block, selected: RowFlags) -> Solution:
+        return solve(problem, block, selected, budget, sizes.width, restart)
+
+    selected = np.ones(len(block.counts), bool) if selected is None else selected
+    return Attempt(problem, block, over_blocks(job, block, selected, sizes.block))
+
+
+def point_of(counts: Rows, solution: Solution) -> Point:
+    return Point(counts, solution.m, solution.rate, solution.barrier)

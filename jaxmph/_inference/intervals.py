@@ -1,0 +1,227 @@
+"""Intervals, tests and profiles of a user's statistic."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._errors import InputError, InputWarning, warn
+from .._fitting.dense import generic_fit
+from .._fitting.failures import report_failures, warn_unless_certified
+from .._fitting.solve import Refits
+from .._fitting.solved import AnySolved, Solved
+from .._solver.status import Status
+from .._specification.predictor import Asked, Statistic
+from . import estimates
+from .inversion import Ends, Inversion, Subject
+from .methods import Method
+from .results import Interval, Profile, Test
+
+PROFILE_POINTS = 61
+
+
+class Bounds(NamedTuple):
+    """Each is (tables, *shape of the statistic), and a failure is left in the status."""
+
+    estimate: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    connected: np.ndarray
+    status: np.ndarray
+
+
+class Verdicts(NamedTuple):
+    """The same for tests."""
+
+    estimate: np.ndarray
+    value: np.ndarray
+    statistic: np.ndarray
+    z: np.ndarray
+    p_value: np.ndarray
+    status: np.ndarray
+
+
+Found = TypeVar("Found", Bounds, Verdicts)
+
+
+def interval(solved: AnySolved, statistic: Asked, method: Method, level: float) -> Interval:
+    statistic = solved.first.setup.pinned(statistic)
+    found = solved.gather(lambda fit: bounds(fit, statistic, method, level))
+    return Interval(level=level, **_presented(found, solved, statistic, method, "intervals"))
+
+
+def test(solved: AnySolved, statistic: Asked, value: ArrayLike, method: Method) -> Test:
+    statistic = solved.first.setup.pinned(statistic)
+    found = solved.gather(lambda fit: verdicts(fit, statistic, value, method))
+    if not solved.batch and method.test and np.isinf(found.statistic).any():
+        warn(
+            f"the data rule out the value {value} altogether; check that it is within the "
+            "statistic's range",
+            InputWarning,
+        )
+    return Test(
+        alternative=method.alternative, **_presented(found, solved, statistic, method, "tests")
+    )
+
+
+def profile(
+    fit: Solved, statistic: Asked, values: ArrayLike | None, method: Method, level: float
+) -> Profile:
+    statistic = fit.setup.pinned(statistic)
+    ends = interval(fit, statistic, method, level)
+    grid = _grid(ends, values)
+    with np.errstate(all="ignore"):
+        (part,) = _components(fit, statistic, method)
+        found, status = _test_statistic(
+            part, method, np.zeros(len(grid), int), grid, for_p_value=False
+        )
+    report_failures(status, True, "values")
+    return Profile(grid, found, method.quantile(level) ** 2, ends)
+
+
+def _presented(
+    found: Bounds | Verdicts, solved: AnySolved, statistic: Asked, method: Method, what: str
+) -> dict[str, Any]:
+    """Report failures, drop the leading axis for one table, and add what describes them all."""
+    fit = solved.first
+    report_failures(found.status, solved.batch or not found.status.all(), what)
+    certified = fit.certified if method.test is None else fit.setup.exact_search
+    warn_unless_certified(certified)
+    return {name: x if solved.batch else x[0] for name, x in found._asdict().items()} | {
+        "method": method.name,
+        "certified": certified,
+        "direction": fit.setup.statistic(statistic).direction,
+        "_names": fit.setup.predictor.names_of(statistic),
+        "_batch": solved.batch,
+    }
+
+
+class _Component(NamedTuple):
+    estimate: np.ndarray
+    se: np.ndarray
+    inversion: Inversion | None  # a Wald method has none
+
+
+def _components(fit: Solved, function: Asked, method: Method) -> Iterator[_Component]:
+    statistic = fit.setup.statistic(function)
+    if fit.setup.problem.slacks:
+        raise InputError(
+            "under inequalities the test statistics are not χ²; use bootstrap or chi_bar"
+        )
+    if fit.setup.problem.parametric and method.test is not None:
+        raise InputError('a Parametric model has only "wald" and bootstrap intervals')
+    found, refits = estimates.estimate(fit, statistic), Refits(fit)
+    _require_variation(fit, statistic, found.se)
+    for index, (estimate, se) in enumerate(zip(found.value.T, found.se.T, strict=True)):
+        if method.test is None:
+            yield _Component(estimate, se, None)
+        else:
+            subject = Subject(function, index, method.test, method.name == "miettinen_nurminen")
+            yield _Component(estimate, se, Inversion.of(refits, subject, found))
+
+
+def _require_variation(fit: Solved, statistic: Statistic, errors: np.ndarray) -> None:
+    still = (errors == 0).any(0) & ~(errors > 0).any(0)
+    if not still.any():
+        return
+    constant = still & (estimates.estimate(generic_fit(fit), statistic).se[0] == 0)
+    if constant.any():
+        which = f"component {constant.argmax()} of " if statistic.shape else ""
+        raise InputError(
+            f"the model or the plan holds {which}the statistic constant, so it has no "
+            "interval or test"
+        )
+
+
+def _stacked(fit: Solved, function: Asked, components: list[Found]) -> Found:
+    """A table that was not solved keeps the status of its fit."""
+    shape = len(fit), *fit.setup.statistic(function).shape
+    components = [
+        each._replace(status=np.where(fit.converged, each.status, fit.solution.status))
+        for each in components
+    ]
+    return jax.tree.map(lambda *columns: np.stack(columns, 1).reshape(shape), *components)
+
+
+@np.errstate(all="ignore")
+def bounds(fit: Solved, function: Asked, method: Method, level: float) -> Bounds:
+    z = method.quantile(level)
+    wanted = np.array([method.alternative != "less", method.alternative != "greater"])
+    components = []
+    for part in _components(fit, function, method):
+        if part.inversion is None:
+            values, status, connected = _wald_ends(part, method, z, wanted)
+        elif z >= 0:
+            values, status, connected = part.inversion.ends(z**2, wanted)
+        else:  # a one-sided level under 1/2 puts the end on the far side of the estimate
+            values, status, connected = part.inversion.ends(z**2, ~wanted)
+            values = np.where(wanted, values[:, ::-1], -values[:, ::-1])
+        components.append(Bounds(part.estimate, values[:, 0], values[:, 1], connected, status))
+    return _stacked(fit, function, components)
+
+
+def _wald_ends(part: _Component, method: Method, z: float, wanted: np.ndarray) -> Ends:
+    forward, slope, inverse = method.transform
+    centre, half = forward(part.estimate), z * part.se * slope(part.estimate)
+    values = np.stack([inverse(centre - half), inverse(centre + half)], 1)
+    defined = np.isfinite(centre + half)
+    return Ends(
+        np.where(defined[:, None], np.where(wanted, values, [-np.inf, np.inf]), np.nan),
+        np.where(defined, Status.CONVERGED, Status.UNDEFINED),
+        np.ones_like(defined),
+    )
+
+
+def _test_statistic(
+    part: _Component, method: Method, rows: np.ndarray, values: np.ndarray, for_p_value: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The statistic and its status."""
+    if part.inversion is not None:
+        return part.inversion.tested(rows, values, for_p_value)
+    estimate, se, (forward, slope, _) = part.estimate[rows], part.se[rows], method.transform
+    z = (forward(estimate) - forward(values)) / (se * slope(estimate))
+    found = np.where(values == estimate, 0.0, z**2)
+    return found, np.where(np.isnan(found), Status.UNDEFINED, Status.CONVERGED)
+
+
+@np.errstate(all="ignore")
+def verdicts(fit: Solved, function: Asked, value: ArrayLike, method: Method) -> Verdicts:
+    from scipy.special import ndtr
+
+    values, rows = _read_values(value, fit.setup.statistic(function).shape), np.arange(len(fit))
+    components = []
+    for part, tested in zip(_components(fit, function, method), values, strict=True):
+        tested = np.full(len(rows), tested)
+        found, status = _test_statistic(part, method, rows, tested, for_p_value=True)
+        centre = part.estimate if part.inversion is None else part.inversion.centre
+        z = np.where(found == 0, 0.0, np.sign(centre - tested) * np.sqrt(found))
+        tails = {"two-sided": 2 * ndtr(-abs(z)), "less": ndtr(z), "greater": ndtr(-z)}
+        components.append(
+            Verdicts(part.estimate, tested, found, z, tails[method.alternative], status)
+        )
+    return _stacked(fit, function, components)
+
+
+def _read_values(value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        values = np.broadcast_to(np.asarray(value, float), shape).ravel()
+    except (ValueError, TypeError):
+        values = np.array(np.nan)
+    if np.isnan(values).any():
+        raise InputError(f"value must be a number, or an array of the statistic's shape {shape}")
+    return values
+
+
+def _grid(interval: Interval, values: ArrayLike | None) -> np.ndarray:
+    if np.size(interval.estimate) != 1:
+        raise InputError(
+            f"a profile needs a scalar statistic, not one of shape {np.shape(interval.estimate)}"
+        )
+    if values is not None:
+        return np.array(values, float).ravel()
+    marks = np.array([interval.lower, interval.estimate, interval.upper]).ravel()
+    marks = marks[np.isfinite(marks)] if np.isfinite(marks).any() else np.zeros(1)
+    margin = np.ptp(marks) / 4 or max(abs(marks[0]), 1.0)
+    return np.linspace(marks[0] - margin, marks[-1] + margin, PROFILE_POINTS)

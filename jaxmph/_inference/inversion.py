@@ -1,0 +1,212 @@
+"""Invert a test: the values of one scalar statistic that it accepts, for each table of a fit."""
+
+import dataclasses
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import _tolerances as tol
+from .._fitting.dense import unless_singular
+from .._fitting.kernels import Attempt, point_of, run_kernel, run_solver
+from .._fitting.solve import Refits
+from .._fitting.solved import Solved
+from .._runtime.arrays import RowFlags
+from .._solver.likelihood import EndAim, Value
+from .._solver.problem import AtEnd, Problem
+from .._solver.schedule import Block, Solution
+from .._solver.status import Status
+from .._specification.layers import variance_inflation
+from .._specification.predictor import Asked
+from .._tables.layout import Layout
+from . import ends
+from .bracketing import Search
+from .delta import Delta
+from .ends import Baseline, TestStatistic
+
+
+class Ends(NamedTuple):
+    values: np.ndarray  # (tables, 2)
+    status: np.ndarray
+    connected: np.ndarray
+
+
+class Subject(NamedTuple):
+    """One component of a statistic, and its test."""
+
+    statistic: Asked
+    component: int
+    test: TestStatistic
+    layered: bool  # is the variance inflated layer by layer, as by Miettinen and Nurminen?
+
+    def problem(self, fit: Solved) -> Problem:
+        return fit.setup.problem_with(fit.setup.statistic(self.statistic), self.component)
+
+    def baseline(self, fit: Solved, rows: np.ndarray) -> Baseline:
+        inflation = variance_inflation(fit.setup, fit.y)[rows] if self.layered else None
+        return Baseline(fit.m[rows], inflation)
+
+
+class _AtValues(NamedTuple):
+    subject: Subject
+    rows: np.ndarray
+    values: np.ndarray
+    selected: np.ndarray | None = None
+    start: tuple[Layout, np.ndarray] | None = None  # tables, and the variables that they are on
+
+    def attempt(self, fit: Solved) -> Attempt:
+        start = self.start[1] if self.start and self.start[0] is fit.setup.layout else None
+        block = Block(fit.counts[self.rows], start, Value(self.values))
+        return run_solver(self.subject.problem(fit), block, fit.batch, self.selected, fit.budget)
+
+
+class _AtEnds(NamedTuple):
+    subject: Subject
+    rows: np.ndarray
+    sides: np.ndarray
+    critical: float
+
+    def attempt(self, fit: Solved) -> Attempt:
+        subject, rows, problem = self.subject, self.rows, self.subject.problem(fit)
+        aim = EndAim(self.sides, np.full(len(rows), self.critical), subject.baseline(fit, rows))
+        block = Block(fit.counts[rows], fit.solution.m[rows] if problem.rows else None, aim)
+        problem = dataclasses.replace(problem, goal=AtEnd(problem.statistic, subject.test))
+        return run_solver(problem, block, fit.batch, budget=fit.budget, restart=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Inversion:
+    refits: Refits
+    subject: Subject
+    smooth: bool  # are the model and the statistic?
+    centre: np.ndarray  # the estimate or, where that is 0/0, one of the values that fit best
+    se: np.ndarray
+    loose: np.ndarray  # is the estimate 0/0?
+
+    @classmethod
+    def of(cls, refits: Refits, subject: Subject, found: Delta) -> "Inversion":
+        estimate, se, _, interior = (each[:, subject.component] for each in found)
+        # At 0/0 many values fit as well as can be, and a search can start from any of them.
+        loose = np.isnan(estimate) & np.isfinite(interior)
+        smooth = subject.problem(refits.fit).smoothness.smooth
+        return cls(refits, subject, smooth, np.where(loose, interior, estimate), se, loose)
+
+    @property
+    def fit(self) -> Solved:
+        return self.refits.fit
+
+    @cached_property
+    def status(self) -> np.ndarray:
+        """For each table, whether the test can be used. It must be zero at the model's own fit."""
+        fit, defined = self.fit, ~np.isnan(self.centre)
+        found = self._test_at(np.arange(len(fit)), fit.solution, defined)
+        zero = abs(found) <= tol.SAME_TEST * (1 + fit.solution.g2) + tol.TEST_ROUNDING * fit.y.sum(
+            1
+        )
+        failure = np.where(np.isnan(found), Status.NOT_SMOOTH, Status.UNVERIFIED)
+        return np.where(defined, np.where(zero, Status.CONVERGED, failure), Status.UNDEFINED)
+
+    def tested(
+        self, rows: np.ndarray, values: np.ndarray, for_p_value: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The test statistic of each table in ``rows`` at its value, infinite out of range, and
+        its status. A p-value also needs the test to have one df."""
+        usable, at_centre = self.status[rows] == Status.CONVERGED, values == self.centre[rows]
+        wanted = usable & np.isfinite(values) & ~at_centre
+        attempt = self.refits.solve(_AtValues(self.subject, rows, values, wanted))
+        solution = unless_singular(attempt, self.fit.batch) if for_p_value else attempt.solution
+        solved = solution.status == Status.CONVERGED
+        found = np.maximum(self._test_at(rows, solution, solved), 0.0)
+        found = np.where((solution.status == Status.INFEASIBLE) | np.isinf(values), np.inf, found)
+        found = np.where(at_centre | (self.loose[rows] & (found < tol.NO_EVIDENCE)), 0.0, found)
+        failure = np.where(solution.status > Status.CONVERGED, solution.status, Status.NOT_SMOOTH)
+        status = np.where(np.isnan(found), failure, Status.CONVERGED)
+        return np.where(usable, found, np.nan), np.where(usable, status, self.status[rows])
+
+    def ends(self, critical: float, wanted: np.ndarray) -> Ends:
+        """``wanted`` says which of the lower and upper ends to find; the others are infinite."""
+        status, sides = self.status.copy(), np.array([-1.0, 1.0])
+        usable = (status == Status.CONVERGED)[:, None]
+        values = np.where(wanted, self.centre[:, None], sides * np.inf)
+        open_ = usable & wanted & (values != sides * np.inf) & ~self._at_edge() & (critical > 0)
+        connected = np.ones(len(values), bool)
+        doubtful = self.loose.copy()
+        rows, columns = np.nonzero(open_ & ~self.loose[:, None])
+        if len(rows):
+            values[rows, columns], sure = self._direct(rows, sides[columns], critical)
+            doubtful[rows[~sure]] = True
+        rows, columns = np.nonzero(open_ & doubtful[:, None])
+        if len(rows):
+            values[rows, columns], whole = self._search(
+                rows, sides[columns], critical, values[rows, columns]
+            )
+            connected[rows[~whole]] = False
+            failure = Status.ITERATION_LIMIT if self.smooth else Status.NOT_SMOOTH
+            status[rows[np.isnan(values[rows, columns])]] = failure
+        return Ends(np.where(usable, values, np.nan), status, connected)
+
+    def _test_at(self, rows: np.ndarray, solution: Solution, selected: RowFlags) -> np.ndarray:
+        fit = self.fit
+        data = point_of(fit.counts[rows], solution), self.subject.baseline(fit, rows)
+        shared = (fit.setup.problem,)
+        return run_kernel(ends.test_at, shared, data, selected, fit.batch, (self.subject.test,))
+
+    def _at_edge(self) -> np.ndarray:
+        fit, setup = self.fit, self.fit.setup
+        still = self.se == 0
+        # One piece's slopes say nothing of the next piece's.
+        if not (still.any() and setup.layout.complete and self.smooth):
+            return np.zeros((len(still), 2), bool)
+        problem = self.subject.problem(fit)
+        return fit.per_table(
+            ends.at_edge, problem.statistic, options=(problem.reverse,), selected=still
+        )
+
+    def _direct(
+        self, rows: np.ndarray, sides: np.ndarray, critical: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Solve for each end as one more equation. Also tells which ends need no search."""
+        attempt = self.refits.solve(_AtEnds(self.subject, rows, sides, critical))
+        fit, solution = self.fit, attempt.solution
+        shared, solved = (
+            (fit.setup.problem, attempt.problem.statistic),
+            solution.status == Status.CONVERGED,
+        )
+        values = run_kernel(ends.value_at, shared, attempt.point, solved, fit.batch)
+        sure = (sides * (values - self.centre[rows]) > 0) & (
+            fit.solution.rival[rows] > fit.solution.g2[rows] + 10 * critical
+        )
+        # Is the table at the end the best one there?
+        if not self.smooth and sure.any():
+            found = self.tested(rows[sure], values[sure])[0]
+            sure[sure] = abs(found - critical) < tol.SAME_TEST * (1 + critical)
+        elif (check := sure & solution.suspect).any():
+            start = fit.setup.layout, solution.m[check]
+            again = _AtValues(self.subject, rows[check], values[check], start=start)
+            best = self.refits.solve(again).solution
+            g2 = solution.g2[check]
+            sure[check] = (abs(best.g2 - g2) < tol.SAME_TEST * (1 + g2)) & (
+                (best.rival == np.inf) | (best.rival < g2 + tol.SAME_TEST)
+            )
+        return values, sure
+
+    def _search(
+        self, rows: np.ndarray, sides: np.ndarray, critical: float, guesses: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Search once for each distinct table and side, since small tables repeat."""
+        keys = np.column_stack([self.fit.counts[rows], sides])
+        _, first, inverse = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        rows = rows[first]
+
+        def relative_test(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
+            return self.tested(rows[ends], values)[0] / critical
+
+        def levels_off(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
+            return self.tested(rows[ends], values, for_p_value=True)[1] == Status.SINGULAR
+
+        centre, se, sizes = self.centre[rows], self.se[rows], self.fit.y[rows].sum(1)
+        search = Search.around(
+            relative_test, levels_off, centre, se, guesses[first], sides[first], sizes
+        )
+        values, connected = search.outermost(self.loose[rows])
+        return values[inverse.ravel()], connected[inverse.ravel()]

@@ -1,0 +1,31 @@
+"""How the counts vary: all that standard errors know of the way that a table was sampled.
+
+In a frame, independent Poisson counts have the identity for their covariance, and fixing a total
+projects one direction out. A design with another covariance would replace this class.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import Bool
+
+from .._runtime.arrays import AnyArray, Variables
+from .._solver.frame import Frame
+from .._solver.sampling import Sampling
+
+
+class Variation(NamedTuple):
+    poisson: Bool[AnyArray, " variables"]  # is its total random, although the solver imposed it?
+
+    def of_fit(self, frame: Frame, u: Array) -> Array:
+        """Project on the directions in which the fitted counts vary."""
+        return frame.tangent(u) + jnp.where(self.poisson[:, None], u - frame.keep_totals(u), 0.0)
+
+    def of_residuals(self, frame: Frame, u: Array) -> Array:
+        """Project on the directions in which the residuals vary."""
+        return frame.keep_totals(u) - frame.tangent(u)
+
+    def fixed_share(self, sampling: Sampling, p: Variables) -> Variables:
+        """The share of each cell's variance that fixing its stratum's total removes."""
+        return jnp.where(self.poisson[:, None], 0.0, sampling.where_held(p, 0.0))

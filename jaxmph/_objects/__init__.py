@@ -1,1 +1,0 @@
-"""The public objects: they validate, label, pick the route, raise and warn."""

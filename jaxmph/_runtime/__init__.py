@@ -1,0 +1,1 @@
+"""Where and how arrays are computed: compilation, devices, blocks of tables and threads."""

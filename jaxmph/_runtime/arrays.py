@@ -1,0 +1,46 @@
+"""The kinds of array, and which library handles them.
+
+Two layouts occur. Users and the code around the solver have a *row* for each table. Inside a
+compiled *chunk* the tables are on the last axis, so that each operation runs across them.
+"""
+
+from types import ModuleType
+from typing import Any
+
+import jax.core
+import numpy as np
+from jax import Array
+from jaxtyping import Bool, Float, PyTree
+
+AnyArray = np.ndarray | Array
+Key = int | AnyArray  # an integer, or a JAX key
+# From a user or an optional library, and known only by the attributes that it turns out to have.
+DuckTyped = Any
+
+# A row for each table: NumPy around compiled code, and JAX within it or under a transformation.
+RowResults = Float[Any, "tables *shape"]
+Rows = Float[Any, "tables variables"]
+RowValues = Float[Any, " tables"]
+RowFlags = Bool[Any, " tables"]
+
+# A chunk.
+Variables = Float[Array, "variables tables"]
+VariableFlags = Bool[Array, "variables tables"]
+Residuals = Float[Array, "constraints tables"]
+Gradients = Float[Array, "constraints variables tables"]
+Values = Float[Array, " tables"]
+Flags = Bool[Array, " tables"]
+
+
+def is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def maybe_any(flags: jax.Array) -> bool:
+    """False only if no flag is set, which cannot be known under a transformation."""
+    return isinstance(flags, jax.core.Tracer) or bool(np.count_nonzero(np.asarray(flags)))
+
+
+def array_module(tree: PyTree) -> ModuleType:
+    """NumPy for data on the host, since each eager JAX operation would compile; otherwise JAX."""
+    return jax.numpy if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)) else np

@@ -1,0 +1,1 @@
+"""From a model and the labels of a table to a checked problem for the solver."""

@@ -1,0 +1,142 @@
+"""A model's functions, composed into functions of the solver's variables."""
+
+import functools
+from typing import cast
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._runtime.arrays import AnyArray, array_module
+from .._solver.kinks import Smoothness, as_written
+from .._solver.problem import Function
+from .._solver.strata import Strata
+from .._tables.placement import AnyPlacement
+from .._tracing.program import Program
+
+
+class OfCells(eqx.Module):
+    """Some captured functions, side by side."""
+
+    place: AnyPlacement
+    programs: tuple[Program, ...]
+    kept: np.ndarray | None = None  # the components wanted, if not all
+    summed: bool = eqx.field(static=True, default=False)  # give only the sum of each
+
+    @property
+    def smoothness(self) -> Smoothness:
+        each = (program.smoothness for program in self.programs)
+        return functools.reduce(Smoothness.joined, each, Smoothness())
+
+    def __call__(self, x: Array) -> Array:
+        argument = self.place(x)
+        parts = [program(argument) for program in self.programs]
+        values = jnp.concatenate(
+            [jnp.zeros(0), *(p.sum(keepdims=True) if self.summed else p for p in parts)]
+        )
+        return values if self.kept is None else values[self.kept]
+
+
+class Constraints(eqx.Module):
+    """h, then U'L, then the inequalities."""
+
+    functions: OfCells  # h, the link and the inequalities
+    complement: AnyArray | None  # U'
+    equalities: int = eqx.field(static=True)  # the length of h
+    real: np.ndarray | None = (
+        None  # False for a constraint that is zero on every table, but for rounding
+    )
+    order: np.ndarray | None = (
+        None  # the position of each component of a link that has been regrouped
+    )
+
+    def __call__(self, x: Array) -> Array:
+        values = self.functions(x)
+        if self.complement is not None:
+            ends = [self.equalities, self.equalities + self.complement.shape[1]]
+            h, link, inequalities = jnp.split(values, ends)
+            values = jnp.concatenate([h, self.complement @ link, inequalities])
+        return values if self.real is None else jnp.where(self.real, values, 0.0)
+
+    def spread(self, multipliers: AnyArray) -> AnyArray:
+        """Restate multipliers (N, constraints) with one for each component of the link."""
+        if self.complement is None:
+            return multipliers if self.order is None else multipliers[:, self.order]
+        xp = array_module(multipliers)
+        ends = [self.equalities, self.equalities + len(self.complement)]
+        h, link, inequalities = xp.split(multipliers, ends, axis=1)
+        return xp.hstack([h, link @ xp.asarray(self.complement), inequalities])
+
+
+class WholeTable(eqx.Module):
+    """The table itself, or its probabilities within strata."""
+
+    place: AnyPlacement
+    strata: Strata | None
+
+    def __call__(self, x: Array) -> Array:
+        if self.strata is not None:
+            x = x / self.strata.total(x[:, None])[:, 0]
+        return jnp.ravel(cast(Array, self.place(x)))
+
+
+class Coefficients(eqx.Module):
+    """β = X⁺L."""
+
+    link: Function
+    inverse: AnyArray
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.matmul(self.inverse, self.link(x))
+
+
+class AtStructuralZeros(eqx.Module):
+    """A statistic that is infinite wherever true zeros in the impossible cells make it so."""
+
+    nearly: OfCells
+    exactly: OfCells
+
+    def __call__(self, x: Array) -> Array:
+        with as_written():
+            exact = self.exactly(jax.lax.stop_gradient(x))
+        return jnp.where(jnp.isinf(exact), exact, self.nearly(x))
+
+
+class Component(eqx.Module):
+    """One component of a function; which one is data, so all share their compiled code."""
+
+    function: Function
+    index: np.integer | Array
+
+    def __call__(self, x: Array) -> Array:
+        values = self.function(x)
+        return (
+            values
+            if len(values) == 1
+            else jnp.where(jnp.arange(len(values)) == self.index, values, 0.0).sum(keepdims=True)
+        )
+
+
+class Affine(eqx.Module):
+    matrix: AnyArray
+    offset: AnyArray
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.matmul(self.matrix, x) + self.offset
+
+
+class Logs(eqx.Module):
+    offset: AnyArray
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.log(x) - self.offset
+
+
+class Shifted(eqx.Module):
+    function: Function
+    offset: AnyArray
+
+    def __call__(self, x: Array) -> Array:
+        return self.function(x) - self.offset

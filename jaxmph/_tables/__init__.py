@@ -1,0 +1,1 @@
+"""Labels, tables, records and sampling plans."""

@@ -1,0 +1,1 @@
+"""Users' functions, captured as data."""
