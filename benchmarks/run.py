@@ -1,7 +1,8 @@
 """Rerun the figures of docs/performance.md.
 
-    python benchmarks/run.py [peers models calls large bootstrap vocabulary startup gpu] [--seed N]
+    python benchmarks/run.py [JOB ...] [--seed N]
 
+The jobs are peers, models, calls, large, bootstrap, vocabulary, files, startup and gpu.
 Times are CPU time unless they say wall. R's cta and cmm are timed too where they are installed.
 """
 
@@ -21,6 +22,7 @@ from families import gamma, homogeneity, interactions, kappa, shift
 from timing import agreeing_tables, in_fresh_process, item_records, seconds, show
 
 import jaxmph as mph
+from jaxmph._files.tables import Request, read_table
 
 WALL = time.perf_counter
 
@@ -319,6 +321,26 @@ def vocabulary(rng):
     print(f"tabulate 10 million records {show(times[0])}, pandas.crosstab {show(times[1])} wall")
 
 
+def files(rng):
+    size, grades = 10**6, ["low", "medium", "high"]
+    ratings = pd.DataFrame({name: rng.choice(grades, size) for name in "AB"})
+    others = {"id": range(size), "age": rng.integers(18, 90, size), "w": rng.random(size).round(4)}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "records.csv")
+
+        def with_pandas():
+            frame = pd.read_csv(path)
+            return pd.crosstab(frame.A, frame.B)
+
+        for frame in (ratings, ratings.assign(**others)):
+            frame.to_csv(path, index=False)
+            ours = seconds(lambda: read_table(path, Request(["A", "B"]))[0].total, WALL)[1]
+            print(
+                f"a million lines of {frame.shape[1]} columns: {show(ours)}, read_csv and "
+                f"crosstab {show(seconds(with_pandas, WALL)[1])} wall"
+            )
+
+
 def startup(rng):
     with tempfile.TemporaryDirectory() as folder:
         file = str(Path(folder, "vision.csv"))
@@ -357,7 +379,7 @@ def gpu(rng):
 def main():
     jobs = {
         job.__name__: job
-        for job in (peers, models, calls, large, bootstrap, vocabulary, startup, gpu)
+        for job in (peers, models, calls, large, bootstrap, vocabulary, files, startup, gpu)
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter

@@ -17,7 +17,7 @@ from ._api.model import Model
 from ._api.parametric import SPREAD, STARTS, Parametric
 from ._errors import InputError
 from ._runtime.arrays import DuckTyped
-from ._specification.design import GivenDesign, require_design_room
+from ._specification.design import require_design_room
 from ._specification.ordering import Need, Scores, scores_of_axis
 from ._specification.setup import Scale
 from ._tables.counts import read_counts
@@ -53,6 +53,7 @@ __all__ = [
 class ModelOptions(TypedDict, total=False):
     """The options of ``Model`` that a ready-made model passes on."""
 
+    inequality: Callable | None
     plan: Plan | None
     scale: Scale
     structural_zeros: ArrayLike | None
@@ -60,8 +61,9 @@ class ModelOptions(TypedDict, total=False):
     covariates: DuckTyped
 
 
-def _on_p(options: ModelOptions, **functions: GivenDesign) -> Model:
-    return Model(**{"scale": "p", **functions, **options})  # type: ignore[arg-type]
+def _on_p(options: ModelOptions, **functions: DuckTyped) -> Model:
+    on_p: ModelOptions = {"scale": "p", **options}
+    return Model(**functions, **on_p)
 
 
 def given_probabilities(p: ArrayLike, **options: Unpack[ModelOptions]) -> Model:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 import warnings
 from collections import Counter
@@ -69,7 +70,7 @@ class Shape(NamedTuple):
 
 def read_sheet(text: str, is_csv: bool, named: Sequence[str], wanted: Sequence[str]) -> Sheet:
     """The header holds the names in ``named``. The ``wanted`` columns, or all, are kept as text."""
-    head = text.split("\n", HEAD)[:HEAD]
+    head = [line[1] for line in itertools.islice(re.finditer(r"(.*)\n?", text), HEAD)]
     one_column = len(named) == 1 and named[0] in map(clean, head)
     separator = _separator(head, spaces=not (is_csv or one_column))
     rows = _rows(head, separator)

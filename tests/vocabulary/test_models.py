@@ -274,3 +274,8 @@ def test_free_parameters_in_tiny_strata_are_warned_of():
     # Matched pairs as layers: the maximum squares the odds ratio.
     with pytest.warns(mph.InputWarning, match="layers"):
         models.common_odds_ratio().fit(np.eye(2)[pairs[:12]])
+
+
+def test_an_option_cannot_replace_the_constraints_of_a_ready_made_model():
+    with pytest.raises(TypeError, match="multiple values"):
+        models.symmetry(h=lambda p: p[0, 0] - 0.5)
