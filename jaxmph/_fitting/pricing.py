@@ -44,9 +44,13 @@ class Market:
 
     def note(self, attempt: Attempt) -> None:
         problem, block, solution = attempt
-        stuck = solution.status[0] in (Status.INFEASIBLE, Status.ITERATION_LIMIT)
-        if stuck and not problem.has_statistic:
-            self._seek_feasibility(problem, block)
+        stuck = np.isin(solution.status, (Status.INFEASIBLE, Status.ITERATION_LIMIT))
+        if stuck.any() and not problem.seeks_end:  # perhaps only for want of cells
+            self._seek_feasibility(problem, block, np.flatnonzero(stuck))
+        self._price_solutions(attempt)
+
+    def _price_solutions(self, attempt: Attempt) -> None:
+        problem, block, solution = attempt
         solved = solution.status == Status.CONVERGED
         if problem.smoothness.in_pieces and not problem.seeks_end and solved.any():
             # On a kink, only a piece has the multipliers.
@@ -85,25 +89,42 @@ class Market:
         self.used |= point.rate[0, : layout.size] == 0
         self.used[layout.is_cell] |= searching.total(terms, self.members) > tol.WORTH_KEEPING
 
-    def _seek_feasibility(self, problem: Problem, block: Block) -> None:
-        """Move the constraints from the data towards the model, and price where they still hold."""
+    def _seek_feasibility(self, problem: Problem, block: Block, stuck: np.ndarray) -> None:
+        """Move the problem towards one that the data meet, and price where it can be solved."""
         y = block.counts[0, : self.layout.size]
         x = y + tol.BLURRED_DATA * y.sum() / len(y)
         x = x / self.layout.totals(x) if problem.argument == "probabilities" else x
-        gap = probes.values(self.setup.constraints, np.tile(x, (probes.COUNT, 1)))[0]
-        solved, unsolved, last = 1.0, 0.0, None
-        for _ in range(BISECTIONS):
-            share = (solved + unsolved) / 2
-            nearer = dataclasses.replace(
-                problem, constraints=Shifted(problem.constraints, share * gap), written=None
+        points = np.tile(x, (probes.COUNT, 1))
+        gap = probes.values(self.setup.constraints, points)[0]
+        if not isinstance(block.aim, Value):
+            return self._bisect(problem, block, gap, 0.0)
+        # Only the nearest value on each side; farther ones have their turn if the set grows.
+        distances = probes.values(problem.statistic, points)[0] - block.aim.value
+        for side in (distances[stuck] > 0, distances[stuck] <= 0):
+            if side.any():
+                row = stuck[side][abs(distances[stuck][side]).argmin()]
+                one = jax.tree.map(lambda x, i=row: x[i : i + 1], block)
+                self._bisect(problem, one, gap, distances[row])
+
+    def _bisect(self, problem: Problem, block: Block, gap: np.ndarray, distance: float) -> None:
+        """The data miss the constraints by ``gap``, and a tested value by ``distance``."""
+
+        def attempt_at(share: float) -> Attempt:
+            constraints = Shifted(problem.constraints, share * gap)
+            aim = jax.tree.map(lambda value: value + share * distance, block.aim)
+            nearer = dataclasses.replace(problem, constraints=constraints, written=None)
+            return run_solver(
+                nearer, block._replace(aim=aim), False, budget=SHORT_BUDGET, restart=False
             )
-            attempt = run_solver(nearer, block, False, budget=SHORT_BUDGET, restart=False)
+
+        solved, unsolved, nearest = 1.0, 0.0, None
+        for _ in range(BISECTIONS):
+            attempt = attempt_at(share := (solved + unsolved) / 2)
             if attempt.solution.status[0] == Status.CONVERGED:
-                solved, last = share, attempt
+                solved, nearest = share, attempt
             else:
                 unsolved = share
-        if last:
-            self._price(last.problem, last.point)
+        self._price_solutions(nearest or attempt_at(1.0))
 
 
 def _gains(problem: Problem, constraints: Constraints, point: Point) -> tuple:

@@ -160,6 +160,8 @@ class SolvedApart:
         return jax.tree.map(lambda *rows: np.concatenate(rows), *map(compute, self.tables))
 
     def rows(self, rows: np.ndarray) -> "Solved | SolvedApart":
+        if not rows.size:
+            return self.first.rows(rows)
         return SolvedApart([self.tables[row] for row in rows]) if rows.ndim else self.tables[rows]
 
 

@@ -213,3 +213,16 @@ def test_oversized_design_is_refused_before_it_is_made(model, shape):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2**29
+
+
+def test_a_value_that_needs_a_cell_outside_the_working_set():
+    y = np.random.default_rng(1).multinomial(30, np.ones(6**4) / 6**4).reshape(6, 6, 6, 6)
+    free, empty = mph.Model(scale="p"), tuple(np.argwhere(y == 0)[700])
+
+    def share(p):
+        return p[empty]
+
+    # With no count in the cell, the score statistic is n v/(1 - v).
+    close(free.test(share, y, 0.05).statistic, 30 * 0.05 / 0.95, 1e-6)
+    close(free.profile(share, y, [0.2, 0.5]).statistic, [7.5, 30], 1e-6)
+    assert free.fit_many([y, y])[:0].g2.shape == (0,)
