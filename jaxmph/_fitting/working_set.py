@@ -25,9 +25,7 @@ from .solved import Solved
 SMALLEST = 1000  # cells; a smaller table is solved whole
 SPARSE = 0.25  # and so is one with more than this share of its cells observed
 MOST_ROUNDS = 200
-PRUNING_ROUNDS = (
-    12  # cells that are far from useful are dropped at first; keeping all ensures an end
-)
+PRUNING_ROUNDS = 12  # unused cells are dropped at first; keeping them all later ensures an end
 TIE_ROUNDS = 2
 LEAST_STEP = 64  # cells added in a round, beside two for each constraint
 
