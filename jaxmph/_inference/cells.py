@@ -7,7 +7,7 @@ from jax import Array
 
 from .. import _tolerances as tol
 from .._fitting.point import Neighbourhood, Point
-from .._runtime.arrays import Variables
+from .._runtime.arrays import RowResults, RowValues, Variables
 from .._solver.direction import local_model
 from .._solver.linalg import dot, patternless
 from .._solver.problem import Problem
@@ -15,13 +15,13 @@ from .variation import Variation
 
 
 class ByCell(NamedTuple):
-    se_fitted: Array
-    se_p: Array
-    adjusted_residuals: Array
-    effective_df: Array
-    df: Array
-    multipliers: Array
-    score_norm: Array
+    se_fitted: RowResults
+    se_p: RowResults
+    adjusted_residuals: RowResults
+    effective_df: RowValues
+    df: RowValues
+    multipliers: RowResults
+    score_norm: RowValues
 
 
 def describe_cells(problem: Problem, variation: Variation, point: Point) -> ByCell:

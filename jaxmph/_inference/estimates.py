@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._fitting.solved import Solved
-from .._runtime.arrays import AnyArray, RowFlags, maybe_any
+from .._runtime.arrays import AnyArray, RowFlags, RowResults, maybe_any
 from .._solver.likelihood import Parameters
 from .._specification.predictor import Statistic
 from . import delta
@@ -30,7 +30,7 @@ def estimate(fit: Solved, statistic: Statistic, selected: RowFlags | None = None
     return fit.remember(id(statistic), compute) if own else compute()
 
 
-def values(fit: Solved, statistic: Statistic) -> AnyArray:
+def values(fit: Solved, statistic: Statistic) -> RowResults:
     """``estimate(...).value``, with the costly limits taken only where they are needed."""
     if _is_theta(fit, statistic):
         return _of_theta(fit).value

@@ -16,6 +16,7 @@ AnyArray = np.ndarray | Array
 Key = int | AnyArray  # an integer, or a JAX key
 # From a user or an optional library, and known only by the attributes that it turns out to have.
 DuckTyped = Any
+Jaxpr = Any  # with its constants; JAX has changed the name of that class
 
 # A row for each table: NumPy around compiled code, and JAX within it or under a transformation.
 RowResults = Float[Any, "tables *shape"]
@@ -36,7 +37,7 @@ def is_traced(tree: PyTree) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
-def maybe_any(flags: jax.Array) -> bool:
+def maybe_any(flags: RowFlags) -> bool:
     """False only if no flag is set, which cannot be known under a transformation."""
     return isinstance(flags, jax.core.Tracer) or bool(np.count_nonzero(np.asarray(flags)))
 

@@ -17,7 +17,7 @@ from jax import Array, lax
 from jax.extend import core
 from jaxtyping import PyTree
 
-from .arrays import DuckTyped
+from .arrays import DuckTyped, Jaxpr
 from .compiled import settled
 
 SMALL = 4096  # multiplications; a larger product is left to a library
@@ -47,7 +47,7 @@ def _spread(x: Array, mapped: bool, width: int) -> Array:
 
 
 def _evaluate(
-    closed: core.ClosedJaxpr, arguments: list[tuple[Any, bool]], width: int
+    closed: Jaxpr, arguments: list[tuple[Any, bool]], width: int
 ) -> list[tuple[Any, bool]]:
     """Each value comes with a flag: has it an axis of tables?"""
     jaxpr = closed.jaxpr

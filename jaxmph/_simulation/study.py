@@ -220,7 +220,7 @@ def study(
         )
         draws = RandomDraws(population_of(means[0], layout), key, stream, replicates)
         experiments.append(Experiment(setup, budget, draws, reduce))
-    found = _run(experiments, [np.sum(size).item() for size in sizes], workers)
+    found = _run(experiments, [np.asarray(size).sum().item() for size in sizes], workers)
     if found.failed.any():
         warn(
             f"up to {found.failed.max()} of {replicates} replicates gave no value for a figure; "

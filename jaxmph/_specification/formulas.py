@@ -47,7 +47,7 @@ def _block_matrix(
         part = OfCells(placed.place, (capture_checked(link, "link", layout, probes)[0],))
         found.append(design_matrix(X, link, covariates, part, layout, probes))
 
-    require_design_room(*np.sum([X.shape for X, _ in found], 0))
+    require_design_room(sum(len(X) for X, _ in found), sum(X.shape[1] for X, _ in found))
 
     def numbered(each: Callable[[Names], list[str]]) -> list[str]:
         return [

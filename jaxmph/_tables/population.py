@@ -47,7 +47,7 @@ def draw_on_host(population: Population, seed: list[int], count: int) -> np.ndar
             events = np.floor(np.maximum(mean - 12 * np.sqrt(mean) - 30, 0.0))
             mean = np.maximum(mean - rng.standard_gamma(events), 0.0)
         sizes = np.where(fixed, sizes, (events + rng.poisson(mean)).astype(np.int64))
-    return rng.multinomial(sizes, p).reshape(count, p.size).take(places, 1)
+    return rng.multinomial(np.asarray(sizes, np.int64), p).reshape(count, p.size).take(places, 1)
 
 
 @compiled("count")

@@ -39,7 +39,7 @@ def distinct(cells: np.ndarray) -> np.ndarray:
 
 
 def total(terms: Sequence[Term], cells: np.ndarray) -> np.ndarray:
-    return np.sum([values[0][tuple(cells[:, list(axes)].T)] for axes, values in terms], 0)
+    return np.array([values[0][tuple(cells[:, list(axes)].T)] for axes, values in terms]).sum(0)
 
 
 def best_cells(

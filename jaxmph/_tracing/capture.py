@@ -13,7 +13,7 @@ from jax.extend import core
 from jaxtyping import PyTree
 
 from .._errors import InputError, InputWarning, warn
-from .._runtime.arrays import DuckTyped, is_traced
+from .._runtime.arrays import DuckTyped, Jaxpr, is_traced
 from .corners import find_corners, library_rule
 from .frozen import frozen, thawed
 from .indices import require_indices_in_range
@@ -52,7 +52,7 @@ def _retrace(function: bytes | Callable, example: PyTree, role: str, digest: str
     return steps
 
 
-def _trace(function: Callable, example: PyTree, role: str) -> core.ClosedJaxpr:
+def _trace(function: Callable, example: PyTree, role: str) -> Jaxpr:
     def fresh(argument: PyTree) -> Array:
         result = function(argument)
         if result is None:
@@ -90,7 +90,7 @@ def _explain(error: Exception, role: str, example: PyTree) -> str:
 
 
 def _flatten(
-    closed: core.ClosedJaxpr, role: str, retrace: Callable
+    closed: Jaxpr, role: str, retrace: Callable
 ) -> tuple[Program, list[tuple[Mark, Program]]]:
     """Inline the jitted helpers and lift out the numbers."""
     steps, numbers, positions = [], [], itertools.count()
@@ -104,7 +104,7 @@ def _flatten(
         given.append(next(positions))
         return given[-1]
 
-    def inline(closed: core.ClosedJaxpr, arguments: list) -> list:
+    def inline(closed: Jaxpr, arguments: list) -> list:
         jaxpr = closed.jaxpr
         sources: dict = dict(zip(jaxpr.constvars, map(lift, closed.consts), strict=True))
         sources.update(zip(jaxpr.invars, arguments, strict=True))
