@@ -217,5 +217,6 @@ ROUNDING = 1e-9  # relative, where a sum or product should be exact
 SUMS_TO_ONE = 1e-6  # for true probabilities, which are often typed in
 WHOLE = 1e-7  # between a fitted total and a sample size
 WHOLE_PER_COUNT = 1e-12  # and the rounding beside that
+DRAWN_SHARE = 2.0**-32  # relative: probabilities are rounded to this, which no sample can show
 STIRLING = 1e3  # from this count on, the series is exact to the last digit
 HUGE_MEAN = 1e9  # NumPy's Poisson sampler loses digits above this

@@ -38,8 +38,8 @@ def attempt_fit(
         block = jax.tree.map(lambda x: array_module(x).pad(x, [(0, 0), (0, problem.slacks)]), block)
     if not (is_traced(block) or setup.traced):
         return run_solver(problem, block, batch, budget=budget)
-    width = sizes_for(problem, batch).width
-    return Attempt(problem, block, solve_differentiably(problem, block, budget, width))
+    sizes = sizes_for(problem, batch)
+    return Attempt(problem, block, solve_differentiably(problem, block, budget, sizes))
 
 
 def conclude(setup: Setup, attempt: Attempt, batch: bool, budget: int) -> Solved:
@@ -52,7 +52,7 @@ def conclude(setup: Setup, attempt: Attempt, batch: bool, budget: int) -> Solved
 def _fit_parameters(setup: Setup, y: Rows, batch: bool, budget: int) -> Solved:
     every = np.ones(len(y), bool)
     solution, theta = run_kernel(
-        solve_parametric, (setup.problem,), y, every, batch, (budget,), quick=False
+        solve_parametric, (setup.problem,), y, every, batch, (budget,), needs_jax=True
     )
     return Solved(setup, y, solution, batch, budget, Parameters(theta))
 

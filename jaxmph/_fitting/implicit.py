@@ -10,8 +10,8 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import PyTree
 
 from .. import _tolerances as tol
+from .._runtime.blocks import Sizes
 from .._runtime.chunks import tables_first, tables_last
-from .._runtime.lanes import per_table
 from .._solver.barrier import fitted_counts, vanishes
 from .._solver.bends import on_corner
 from .._solver.direction import local_model
@@ -24,11 +24,11 @@ from .kernels import sizes_for
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
-def solve_differentiably(problem: Problem, block: Block, budget: int, width: int) -> Solution:
+def solve_differentiably(problem: Problem, block: Block, budget: int, sizes: Sizes) -> Solution:
     """``solve`` for every table, with derivatives in the counts and in the functions' data."""
 
     def solve_all(problem: Problem, block: Block) -> Solution:
-        return solve(problem, block, jnp.ones(len(block.counts), bool), budget, width)
+        return solve(problem, block, jnp.ones(len(block.counts), bool), budget, sizes)
 
     mappable = custom_vmap(solve_all)
 
@@ -42,7 +42,7 @@ def solve_differentiably(problem: Problem, block: Block, budget: int, width: int
             found = jax.vmap(solve_all, axes)(problem, block)
         else:
             merged = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), block)
-            found = solve_differentiably(problem, merged, budget, sizes_for(problem).width)
+            found = solve_differentiably(problem, merged, budget, sizes_for(problem))
             found = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), found)
         return found, jax.tree.map(lambda _: True, found)
 
@@ -51,10 +51,10 @@ def solve_differentiably(problem: Problem, block: Block, budget: int, width: int
 
 @solve_differentiably.defjvp
 def _derivative(
-    budget: int, width: int, primals: tuple[Problem, Block], tangents: tuple[Problem, Block]
+    budget: int, sizes: Sizes, primals: tuple[Problem, Block], tangents: tuple[Problem, Block]
 ) -> tuple[Solution, Solution]:
     (problem, block), (problem_change, block_change) = primals, tangents
-    solution = solve_differentiably(problem, block, budget, width)
+    solution = solve_differentiably(problem, block, budget, sizes)
     y, m, rate = tables_last((block.counts, solution.m, solution.rate))
     vanishing = vanishes(rate)
     y_change = jnp.where(vanishing, 0.0, tables_last(block_change.counts))  # zeros stay zero
@@ -68,8 +68,8 @@ def _derivative(
     def conditions(problem: Problem, y: Array) -> tuple[Array, Array, Array]:
         # The table is rescaled with the totals, so that the rest of the change keeps them.
         tables = problem.tables(y)
-        moved, scale = problem.rescale(m, tables), problem.scale(tables)
-        force = moved * scale * per_table(problem.force)(moved * scale, multipliers)
+        moved = problem.rescale(m, tables)
+        force = moved * problem.force(moved, tables, multipliers)
         gradient = (y - problem.mass(moved) + force) / frame.root
         return moved, gradient, -frame.whiten(problem.values(moved, tables))
 

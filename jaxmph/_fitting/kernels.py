@@ -8,9 +8,9 @@ from jaxtyping import PyTree
 
 from .._options import BUDGET
 from .._runtime.arrays import RowFlags, Rows
-from .._runtime.blocks import ONE_TABLE, Sizes, block_sizes, over_blocks
+from .._runtime.blocks import Sizes, block_sizes, over_blocks
 from .._runtime.chunks import map_selected
-from .._runtime.compiled import FEW_CELLS, compiled
+from .._runtime.stages import stage
 from .._solver.pieces import solve
 from .._solver.problem import Problem
 from .._solver.schedule import Block, Solution
@@ -30,14 +30,15 @@ class Attempt(NamedTuple):
 
 
 def sizes_for(problem: Problem, batch: bool = True) -> Sizes:
-    return block_sizes(*problem.footprint) if batch else ONE_TABLE
+    variables, numbers = problem.footprint
+    return block_sizes(variables, numbers) if batch else Sizes(1, 1, numbers)
 
 
-@compiled("kernel", "width", "options")
+@stage("kernel", "sizes", "options")
 def _map_tables(
-    kernel: Callable, shared: tuple, data: PyTree, selected: RowFlags, width: int, options: tuple
+    shared: tuple, data: PyTree, selected: RowFlags, kernel: Callable, sizes: Sizes, options: tuple
 ) -> PyTree:
-    return map_selected(lambda data: kernel(*shared, data, *options), data, selected, width)
+    return map_selected(lambda data: kernel(*shared, data, *options), data, selected, sizes)
 
 
 def run_kernel(
@@ -47,27 +48,19 @@ def run_kernel(
     selected: RowFlags,
     batch: bool,
     options: tuple = (),
-    quick: bool = True,
+    needs_jax: bool = False,
 ) -> PyTree:
     """``kernel(*shared, data, *options)`` for each selected table, and NaN for the others.
 
     The first of ``shared`` is the problem. Options are compiled in.
     """
     sizes = sizes_for(shared[0], batch)
-    quick = quick and not batch and shared[0].cells < FEW_CELLS
+    how = {"kernel": kernel, "sizes": sizes, "options": options, "needs_jax": needs_jax}
 
     def job(data: PyTree, selected: RowFlags) -> PyTree:
-        return _map_tables(
-            shared=shared,
-            data=data,
-            selected=selected,
-            kernel=kernel,
-            width=sizes.width,
-            options=options,
-            quick=quick,
-        )
+        return _map_tables(shared, data, selected, busy=selected, **how)
 
-    return over_blocks(job, data, selected, sizes.block)
+    return over_blocks(job, data, selected, sizes.portion)
 
 
 def run_solver(
@@ -81,10 +74,10 @@ def run_solver(
     sizes = sizes_for(problem, batch)
 
     def job(block: Block, selected: RowFlags) -> Solution:
-        return solve(problem, block, selected, budget, sizes.width, restart)
+        return solve(problem, block, selected, budget, sizes, restart)
 
     selected = np.ones(len(block.counts), bool) if selected is None else selected
-    return Attempt(problem, block, over_blocks(job, block, selected, sizes.block))
+    return Attempt(problem, block, over_blocks(job, block, selected, sizes.portion))
 
 
 def point_of(counts: Rows, solution: Solution) -> Point:

@@ -2,11 +2,11 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from .. import _tolerances as tol
 from .._runtime.arrays import Values, Variables
+from .._runtime.namespace import xp
 from .._solver.barrier import fitted_counts, vanishes
 from .._solver.bends import on_corner
 from .._solver.frame import Frame, frame_at
@@ -37,9 +37,9 @@ class Neighbourhood(NamedTuple):
         y, m, rate, barrier, aim, piece = point
         tables = problem.tables(y, aim, piece)
         # An inactive slack is free to move, and an active one is not.
-        slack = jnp.where(vanishes(rate), barrier * tol.ACTIVE_WEIGHT, barrier)
+        slack = xp.where(vanishes(rate), barrier * tol.ACTIVE_WEIGHT, barrier)
         floor = tables.pseudo_counts(barrier)
-        weights = jnp.where(problem.is_cell, jnp.maximum(m, floor), slack)
+        weights = xp.where(problem.is_cell, xp.maximum(m, floor), slack)
         frame = frame_at(problem, tables, m, weights, careful=True)
         return cls(problem, tables, point, frame, fitted_counts(problem, y, m, rate))
 

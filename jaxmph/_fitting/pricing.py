@@ -4,12 +4,13 @@ import dataclasses
 from typing import cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from .. import _tolerances as tol
-from .._runtime.lanes import per_table
+from .._runtime.namespace import xp
+from .._runtime.per_table import per_table
+from .._solver.equations import Equations
 from .._solver.likelihood import Value
 from .._solver.pieces import at_points
 from .._solver.problem import AtValue, Problem
@@ -21,7 +22,7 @@ from .._specification.setup import Setup
 from .._tables import searching
 from .._tables.layout import Subset
 from .._tables.placement import SparsePlacement
-from .kernels import Attempt, run_kernel, run_solver
+from .kernels import Attempt, run_kernel, run_solver, sizes_for
 from .point import Neighbourhood, Point
 
 BISECTIONS, SHORT_BUDGET = 8, 100  # in the search for a feasible model between the data and ours
@@ -54,7 +55,9 @@ class Market:
         solved = solution.status == Status.CONVERGED
         if problem.smoothness.in_pieces and not problem.seeks_end and solved.any():
             # On a kink, only a piece has the multipliers.
-            problem, block = at_points(problem, block, solution.m)
+            sizes = sizes_for(problem, batch=False)
+            block = at_points(problem, block, solution.m, sizes=sizes, busy=solved)
+            problem = problem.confine()
             attempt = run_solver(problem, jax.tree.map(np.asarray, block), False, solved)
         for row in np.flatnonzero(attempt.solution.status == Status.CONVERGED):
             self._price(problem, jax.tree.map(lambda x, i=row: x[i : i + 1], attempt.point))
@@ -130,21 +133,20 @@ class Market:
 def _gains(problem: Problem, constraints: Constraints, point: Point) -> tuple:
     """The gradient of λ'h in each piece; each stratum's scale and what a gain there must exceed;
     and how many constraints involve only vanishing cells."""
-    near = Neighbourhood.of(problem, point._replace(aim=Value(jnp.zeros_like(point.barrier))))
-    tables, scale = near.tables, jnp.broadcast_to(problem.scale(near.tables), point.m.shape)
+    near = Neighbourhood.of(problem, point._replace(aim=Value(xp.zeros_like(point.barrier))))
+    tables, scale = near.tables, xp.broadcast_to(problem.scale(near.tables), point.m.shape)
     multipliers = near.frame.multipliers(near.gradient)
-
-    def gains(x: Array, multipliers: Array, *piece: Array) -> tuple[Array, ...]:
-        true = dataclasses.replace(problem, constraints=constraints)
-
-        def lagrangian(pieces: tuple[Array, ...]) -> Array:
-            return multipliers @ jnp.concatenate(true.rows_at(pieces, *piece))
-
-        return (jax.grad if problem.reverse else jax.jacfwd)(lagrangian)(
-            cast(SparsePlacement, constraints.functions.place).parts(x[: problem.cells])
-        )
-
-    vacuous = jnp.where(point.rate > 0, near.frame.leverage(), 0.0)[: problem.cells].sum(0)
-    force = scale * per_table(problem.force)(point.m * scale, multipliers, *point.piece)
+    vacuous = xp.where(point.rate > 0, near.frame.leverage(), 0.0)[: problem.cells].sum(0)
+    force = problem.force(point.m, tables, multipliers)
     threshold = 1 + problem.where_held(problem.strata.total(point.m * force) / tables.totals, 0.0)
-    return per_table(gains)(point.m * scale, multipliers, *point.piece), (scale, threshold), vacuous
+    true = dataclasses.replace(problem.equations, constraints=constraints)
+    gains = per_table(_gains_by_piece, true)(point.m * scale, multipliers, *point.piece)
+    return gains, (scale, threshold), vacuous
+
+
+def _gains_by_piece(true: Equations, x: Array, multipliers: Array, *piece: Array) -> tuple:
+    def lagrangian(pieces: tuple[Array, ...]) -> Array:
+        return multipliers @ xp.concatenate(true.rows_at(pieces, *piece))
+
+    place = cast(SparsePlacement, cast(Constraints, true.constraints).functions.place)
+    return (jax.grad if true.reverse else jax.jacfwd)(lagrangian)(place.parts(x[: true.cells]))

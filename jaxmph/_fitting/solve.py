@@ -7,6 +7,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._runtime.arrays import Rows
+from .._runtime.pacing import one_job
 from .._runtime.threads import one_blas_thread
 from .._solver.strata import with_totals
 from .._specification.layers import warn_if_inconsistent
@@ -19,6 +20,7 @@ from .solved import AnySolved, Solved, SolvedApart
 from .working_set import WorkingSet, fit_on_working_set, pays
 
 
+@one_job()
 def solve(setup: Setup, counts: Counts, budget: int, start: object = None) -> AnySolved:
     """A table that cannot be solved gets its status; nothing is raised for it."""
     if start is None and _on_working_set([setup], counts):

@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from .. import _tolerances as tol
 from .._fitting.point import Neighbourhood, Point
 from .._runtime.arrays import RowResults, RowValues, Variables
+from .._runtime.namespace import xp
 from .._solver.direction import local_model
 from .._solver.linalg import dot, patternless
 from .._solver.problem import Problem
@@ -28,32 +28,32 @@ def describe_cells(problem: Problem, variation: Variation, point: Point) -> ByCe
     near = Neighbourhood.of(problem, point)
     frame, y, m = near.frame, point.counts, near.fitted
     totals = problem.strata.total(m)
-    p = jnp.where(m > 0, m / jnp.where(totals > 0, totals, 1.0), 0.0)
-    leverage = jnp.where(m > 0, frame.leverage(), 0.0)  # R_ii / m_i
+    p = xp.where(m > 0, m / xp.where(totals > 0, totals, 1.0), 0.0)
+    leverage = xp.where(m > 0, frame.leverage(), 0.0)  # R_ii / m_i
     fixed_share = variation.fixed_share(problem, p)
     within = leverage if problem.all_held else frame.leverage(within_strata=True)
     variance = leverage * m
-    adjusted = (y - m) / jnp.sqrt(jnp.where(leverage > tol.NO_VARIANCE, variance, 1.0))
+    adjusted = (y - m) / xp.sqrt(xp.where(leverage > tol.NO_VARIANCE, variance, 1.0))
     no_variance = near.no_variance
 
     def off_corners(value: Array) -> Array:
-        return jnp.where(no_variance, jnp.nan, value)
+        return xp.where(no_variance, xp.nan, value)
 
-    score = jnp.where(m > 0, frame.tangent(near.gradient), 0.0)
+    score = xp.where(m > 0, frame.tangent(near.gradient), 0.0)
     return ByCell(
         se_fitted=off_corners(_root(m, 1 - leverage - fixed_share)),
         se_p=off_corners(_root(m, 1 - within - p) / totals),
-        adjusted_residuals=off_corners(jnp.where(leverage > tol.NO_VARIANCE, adjusted, 0.0)),
-        effective_df=jnp.round(leverage.sum(0)),
-        df=jnp.round(frame.leverage().sum(0)) - problem.slacks,
+        adjusted_residuals=off_corners(xp.where(leverage > tol.NO_VARIANCE, adjusted, 0.0)),
+        effective_df=xp.round(leverage.sum(0)),
+        df=xp.round(frame.leverage().sum(0)) - problem.slacks,
         multipliers=off_corners(frame.multipliers(near.gradient)),
-        score_norm=off_corners(jnp.sqrt(dot(score, score))),
+        score_norm=off_corners(xp.sqrt(dot(score, score))),
     )
 
 
 def _root(m: Variables, share: Variables) -> Array:
     some = (share > tol.NO_VARIANCE) & (m > 0)
-    return jnp.where(some, jnp.sqrt(jnp.where(some, m * share, 1.0)), 0.0)
+    return xp.where(some, xp.sqrt(xp.where(some, m * share, 1.0)), 0.0)
 
 
 def is_flat(problem: Problem, point: Point) -> Array:
@@ -62,8 +62,8 @@ def is_flat(problem: Problem, point: Point) -> Array:
     pseudo = tables.pseudo_counts(point.barrier)
     model = local_model(problem, tables, point.m, pseudo, second_order=True, ridge=tol.FAINT_RIDGE)
     filled = (pseudo > 0) & (point.rate == 0) & problem.is_cell
-    filled &= problem.strata.total(point.counts) > 0
-    push = jnp.where(filled, patternless(len(pseudo)), 0.0)
-    push *= model.frame.stretch
-    response = model.respond(push[None], jnp.zeros_like(model.frame.coordinates(push))[None])[0][0]
+    filled = filled & (problem.strata.total(point.counts) > 0)
+    push = xp.where(filled, patternless(len(pseudo)), 0.0)
+    push = push * model.frame.stretch
+    response = model.respond(push[None], xp.zeros_like(model.frame.coordinates(push))[None])[0][0]
     return dot(push, response) > tol.FLAT_RESPONSE * tables.size

@@ -1,23 +1,26 @@
 """Any function of a fit: its value in the limit at fitted zeros, and its delta-method variance."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import PyTree
 
 from .. import _tolerances as tol
 from .._fitting.point import Neighbourhood, Point
 from .._runtime.arrays import RowResults, Variables
-from .._runtime.lanes import per_table
+from .._runtime.chunks import tables_first, tables_last
+from .._runtime.namespace import constant, for_each, on_numpy, scan, xp
+from .._runtime.per_table import per_direction, per_table
 from .._solver.bends import has_corner, small_step
+from .._solver.equations import Function, gradient_of, jacobian_of, values_at
 from .._solver.kinks import Smoothness
 from .._solver.linalg import dot
 from .._solver.normals import has_effect
 from .._solver.optima import scatter
-from .._solver.problem import Function, Problem, with_jacobian
+from .._solver.problem import Problem
 from .variation import Variation
 
 AT_ONCE = 2**20  # entries of a Jacobian
@@ -74,18 +77,18 @@ def delta(
 
     sums = _over_gradients(summarise, near, function, reverse)
     value, interior = _limit(near, function, sums)
-    known = jnp.isfinite(value) & ~jnp.isnan(sums.variance) & ~near.no_variance
+    known = xp.isfinite(value) & ~xp.isnan(sums.variance) & ~near.no_variance
     if smoothness.cusps or not smoothness.smooth:
         any_way = (
             variation.of_fit(near.frame, scatter(len(point.m), 0) * near.frame.root)
             * near.frame.stretch
         )
         step = small_step(point.m, any_way)
-        known &= ~has_corner(lambda m: evaluate(near, function, m), point.m, step)
+        known = known & ~has_corner(lambda m: evaluate(near, function, m), point.m, step)
     floor = tol.VARIANCE_ROUNDING * sums.square
     varies = (sums.variance > floor) & (sums.variance > tol.FROM_MASS * sums.total_variance)
     se, residual_se = (
-        jnp.where(known, jnp.where(some, jnp.sqrt(jnp.where(some, variance, 1.0)), 0.0), jnp.nan)
+        xp.where(known, xp.where(some, xp.sqrt(xp.where(some, variance, 1.0)), 0.0), xp.nan)
         for variance, some in [
             (sums.variance, varies),
             (sums.residual_variance, sums.residual_variance > floor),
@@ -110,19 +113,19 @@ def covariance(
     factor = _over_gradients(
         lambda gradients: project(near.frame, gradients * stretch), near, function, reverse
     )
-    factor *= near.fitted > 0
-    return jnp.where(near.no_variance, jnp.nan, jnp.einsum("icb,jcb->ijb", factor, factor))
+    factor = factor * (near.fitted > 0)
+    return xp.where(near.no_variance, xp.nan, xp.einsum("icb,jcb->ijb", factor, factor))
 
 
 def plain_value(problem: Problem, function: Function, point: Point) -> Array:
     """The function at the exact fit, with no limit taken; NaN if a stratum is empty."""
-    exact = jnp.where(point.rate > 0, 0.0, point.m) * problem.scale(problem.tables(point.counts))
+    exact = xp.where(point.rate > 0, 0.0, point.m) * problem.scale(problem.tables(point.counts))
     empty = (problem.strata.total(point.counts) == 0)[: problem.cells].any(0)
-    return jnp.where(empty, jnp.nan, per_table(function)(exact[: problem.cells]))
+    return xp.where(empty, xp.nan, values_at(function, exact[: problem.cells]))
 
 
 def evaluate(near: Neighbourhood, function: Function, m: Variables) -> Array:
-    return per_table(function)((m * near.problem.scale(near.tables))[: near.problem.cells])
+    return values_at(function, (m * near.problem.scale(near.tables))[: near.problem.cells])
 
 
 def _over_gradients(
@@ -130,23 +133,25 @@ def _over_gradients(
 ) -> PyTree:
     """``reduce`` of the gradients (components, variables, B), a few components at a time."""
     cells, scale = near.problem.cells, near.problem.scale(near.tables)
-    x = near.point.m * scale
+    x = (near.point.m * scale)[:cells]
 
-    def of_variables(x: Array) -> Array:
-        return function(x[:cells])
-
-    size = jax.eval_shape(of_variables, x[:, 0]).size
-    if not reverse or size * len(x) <= AT_ONCE:
-        return reduce(per_table(with_jacobian(of_variables, reverse))(x)[1] * scale)
-    pullback = jax.vjp(per_table(of_variables), x)[1]
-
-    def one(component: Array) -> Array:
-        seed = jnp.broadcast_to(
-            jax.nn.one_hot(component, size, dtype=float)[:, None], (size, x.shape[1])
+    def in_variables(gradients: Array) -> PyTree:
+        slacks = near.problem.slacks
+        return reduce(
+            scale * (xp.pad(gradients, [(0, 0), (0, slacks), (0, 0)]) if slacks else gradients)
         )
-        return jax.tree.map(lambda a: a[0], reduce((pullback(seed)[0] * scale)[None]))
 
-    return lax.map(one, jnp.arange(size), batch_size=max(1, AT_ONCE // len(x)))
+    size, step = len(values_at(function, x)), max(1, AT_ONCE // len(x))
+    if not reverse or size <= step:
+        return in_variables(per_table(jacobian_of(reverse), function)(x)[1])
+
+    def some(_: None, number: Array) -> tuple[None, PyTree]:
+        seeds = (number * step + xp.arange(step)[:, None] == xp.arange(size)).astype(float)
+        seeds = xp.broadcast_to(seeds[..., None], (step, size, x.shape[1]))
+        return None, in_variables(per_direction(gradient_of, function)(seeds, x))
+
+    found = scan(some, None, math.ceil(size / step))
+    return jax.tree.map(lambda parts: parts.reshape(-1, *parts.shape[2:])[:size], found)
 
 
 def _limit(near: Neighbourhood, function: Function, sums: _Sums) -> tuple[Array, Array]:
@@ -155,9 +160,9 @@ def _limit(near: Neighbourhood, function: Function, sums: _Sums) -> tuple[Array,
     Also gives its value just inside.
     """
     m, rate = near.point.m, near.point.rate
-    nearby = [jnp.where(rate > 0, 0.0, m), m, m * 10**rate, m * 100**rate]
-    values = jax.vmap(lambda m: evaluate(near, function, m))(jnp.stack(nearby))
-    exact, close, farther, farthest = lax.stop_gradient(values)
+    nearby = [xp.where(rate > 0, 0.0, m), m, m * 10**rate, m * 100**rate]
+    values = for_each(lambda m: evaluate(near, function, m), xp.stack(nearby))
+    exact, close, farther, farthest = constant(values)
     change = close - farther
     moving = abs(change) > tol.MOVING * sums.leverage
     diverges = moving & (abs(change) > tol.DIVERGING * abs(farther - farthest))
@@ -171,26 +176,27 @@ def _limit(near: Neighbourhood, function: Function, sums: _Sums) -> tuple[Array,
             dies_away & ~ambiguous,
             loose | (moving & ambiguous),
         )
-    limit = jnp.where(dies_away, 0.0, jnp.where(loose, jnp.nan, close))
-    limit = jnp.where(diverges, jnp.sign(change) * jnp.inf, limit)
-    value = jnp.where(jnp.isfinite(exact) | ~jnp.isfinite(close), exact, limit)
-    interior = evaluate(near, function, m)  # it alone is differentiated, being finite
-    value += jnp.where(jnp.isfinite(interior), interior - lax.stop_gradient(interior), 0.0)
-    return jnp.where(sums.on_empty, jnp.nan, value), jnp.where(sums.on_empty, jnp.nan, close)
+    limit = xp.where(dies_away, 0.0, xp.where(loose, xp.nan, close))
+    limit = xp.where(diverges, xp.sign(change) * xp.inf, limit)
+    value = xp.where(xp.isfinite(exact) | ~xp.isfinite(close), exact, limit)
+    interior = (
+        close if on_numpy() else evaluate(near, function, m)
+    )  # it alone is differentiated, being finite
+    value = value + xp.where(xp.isfinite(interior), interior - constant(interior), 0.0)
+    return xp.where(sums.on_empty, xp.nan, value), xp.where(sums.on_empty, xp.nan, close)
 
 
 def parameter_covariance(problem: Problem, point: Point) -> Array:
     """The inverse information, with NaN for the parameters that it leaves unidentified."""
-
-    def inverse(theta: Array, m: Variables, totals: Array) -> Array:
-        scaled = jax.jacfwd(problem.family.function)(theta) * (totals / jnp.sqrt(m))[:, None]
-        lengths = jnp.maximum(jnp.linalg.norm(scaled, axis=0), tol.TINY_LENGTH)
-        scaled = jnp.where(has_effect(lengths), scaled, 0.0)
-        _, singular, right = jnp.linalg.svd(scaled / lengths, full_matrices=False)
-        kept = singular > tol.THETA_RANK
-        factor = right * jnp.where(kept, 1 / singular, 0.0)[:, None] / lengths
-        factor = jnp.where(kept @ right**2 > 1 - tol.THETA_IDENTIFIED, factor, jnp.nan)
-        return factor.T @ factor
-
-    totals = jnp.broadcast_to(problem.strata.total(point.counts), point.m.shape)
-    return per_table(inverse)(problem.tables(point.counts, point.aim).theta, point.m, totals)
+    totals = xp.broadcast_to(problem.strata.total(point.counts), point.m.shape)
+    theta = problem.tables(point.counts, point.aim).theta
+    jacobian = per_table(jacobian_of(False), problem.family.function)(theta)[1]
+    scaled = tables_first(jacobian * (totals / xp.sqrt(point.m))[:, None])
+    lengths = xp.maximum(xp.linalg.norm(scaled, axis=1, keepdims=True), tol.TINY_LENGTH)
+    scaled = xp.where(has_effect(lengths.T).T, xp.nan_to_num(scaled / lengths), 0.0)
+    _, singular, right = xp.linalg.svd(scaled, full_matrices=False)
+    kept = (singular > tol.THETA_RANK)[..., None]
+    factor = right * xp.where(kept, 1 / singular[..., None], 0.0) / lengths
+    identified = (kept * right**2).sum(1, keepdims=True) > 1 - tol.THETA_IDENTIFIED
+    factor = xp.where(identified, factor, xp.nan)
+    return tables_last(factor.swapaxes(1, 2) @ factor)

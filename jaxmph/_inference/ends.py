@@ -3,18 +3,19 @@
 import dataclasses
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from .. import _tolerances as tol
 from .._fitting.point import Neighbourhood, Point
 from .._runtime.arrays import Rows, Variables
-from .._runtime.lanes import per_table
+from .._runtime.namespace import xp
+from .._runtime.per_table import per_table
 from .._solver.bends import on_corner
-from .._solver.frame import frame_at
+from .._solver.equations import Function, jacobian_of, values_at
+from .._solver.frame import Frame, frame_at
 from .._solver.likelihood import Tables
 from .._solver.linalg import dot
-from .._solver.problem import Function, Maximum, Problem, with_jacobian
+from .._solver.problem import Problem
 from .statistics import power_divergence
 
 
@@ -32,11 +33,21 @@ class TestStatistic:
     form: str  # "score", "difference" or "nested"
     power: float = 1.0
 
-    def __call__(self, problem: Problem, tables: Tables, m: Variables) -> Array:
-        """As the end of a problem."""
-        model = dataclasses.replace(problem.confine(False), goal=Maximum())
-        cells = slice(problem.cells)
-        return self.of(model, tables.counts[cells], m[cells], tables.end.baseline)
+    def __call__(self, problem: Problem, tables: Tables, m: Variables) -> tuple[Array, Array]:
+        """As the end of a problem: its value, and its gradient in m."""
+        model, baseline = problem.model, tables.end.baseline
+        y, cells = tables.counts[: problem.cells], m[: problem.cells]
+        if self.form == "score":
+            score = Score.at(model, model.tables(y), cells)
+            value, gradient = score.statistic(baseline.inflation), score.gradient()
+            if baseline.inflation is not None:  # near enough, since it only steers
+                gradient = gradient * xp.where(value > 0, value / score.statistic(), 1.0)
+        else:
+            value = self.of(model, y, cells, baseline)
+            data = baseline.reference if self.form == "nested" else y
+            gradient = 2 * (1 - (data / cells) ** (self.power + 1)) / (self.power + 1)
+            gradient = xp.where(model.made_up(y), 0.0, gradient)
+        return value, xp.concatenate([gradient, xp.zeros_like(m[problem.cells :])])
 
     def of(
         self,
@@ -48,9 +59,9 @@ class TestStatistic:
     ) -> Array:
         """``zeros`` marks the cells that are tiny in ``m`` and vanish in the limit."""
         if self.form == "score":
-            return rao(model, model.tables(y), m, baseline.inflation, zeros)
+            return Score.at(model, model.tables(y), m, zeros).statistic(baseline.inflation)
         reference = baseline.reference
-        m = jnp.where(model.made_up(y) | (zeros & (reference == 0)), 0.0, m)
+        m = xp.where(model.made_up(y) | (zeros & (reference == 0)), 0.0, m)
         if self.form == "nested":
             return power_divergence(reference, m, self.power, axis=0)
         return power_divergence(y, m, self.power, axis=0) - power_divergence(
@@ -58,29 +69,51 @@ class TestStatistic:
         )
 
 
-def rao(
-    problem: Problem,
-    tables: Tables,
-    m: Variables,
-    inflation: Array | None = None,
-    zeros: Array | bool = False,
-) -> Array:
-    """The score statistic for a table m of the model: X², less its part off the model."""
-    y = tables.counts
-    if problem.strata.count > 1:  # an empty table has no test at all
-        zeros |= problem.made_up(y)
-    residuals = jnp.where(zeros, 0.0, y - m)
-    if problem.rows == 0:
-        shares = residuals**2 / m
-    else:
-        weights = m + jnp.where(y > 0, 0.0, tol.LEAST_INFORMATION * tables.smallest_count)
+class Score(NamedTuple):
+    """Rao's test of a table m of the model: X², less its part off the model."""
+
+    problem: Problem
+    tables: Tables
+    m: Variables
+    zeros: Array | bool  # the cells that are left out
+    frame: Frame | None  # a saturated model needs none
+    residuals: Variables  # Pearson's
+    along: Variables  # their part along the model
+
+    @classmethod
+    def at(
+        cls, problem: Problem, tables: Tables, m: Variables, zeros: Array | bool = False
+    ) -> "Score":
+        y = tables.counts
+        if problem.strata.count > 1:  # an empty table has no test at all
+            zeros = zeros | problem.made_up(y)
+        difference = xp.where(zeros, 0.0, y - m)
+        if problem.rows == 0:
+            residuals = difference / xp.sqrt(m)
+            return cls(problem, tables, m, zeros, None, residuals, residuals)
+        weights = m + xp.where(y > 0, 0.0, tol.LEAST_INFORMATION * tables.smallest_count)
         frame = frame_at(problem, tables, m, weights, careful=True)
-        shares = frame.tangent(residuals / frame.root) ** 2
-    total = shares.sum(0)
-    if inflation is None:
-        return total
-    # The score has one direction, and each cell has that same share of its variance.
-    return total**2 / jnp.where(total > 0, dot(shares, inflation), 1.0)
+        residuals = difference / frame.root
+        return cls(problem, tables, m, zeros, frame, residuals, frame.tangent(residuals))
+
+    def statistic(self, inflation: Array | None = None) -> Array:
+        shares = self.along**2
+        total = shares.sum(0)
+        if inflation is None:
+            return total
+        # The score has one direction, and each cell has that same share of its variance.
+        return total**2 / xp.where(total > 0, dot(shares, inflation), 1.0)
+
+    def gradient(self) -> Array:
+        """Of the statistic in m. It is a minimum over multipliers, so those can be held fixed."""
+        problem, tables, m, zeros, frame, residuals, along = self
+        root = xp.sqrt(m) if frame is None else frame.root
+        share, force = along / root, (along - residuals) * root / m
+        gradient = share * (2 * (force - xp.where(zeros, 0.0, 1.0)) - share)
+        if frame is None or problem.geometry == "linear":
+            return gradient
+        curvature = problem.curvature(m, tables, frame.multipliers(residuals))
+        return gradient + 2 * curvature((m * share)[None])[0]
 
 
 def test_at(problem: Problem, data: tuple[Point, Baseline], test: TestStatistic) -> Array:
@@ -89,33 +122,33 @@ def test_at(problem: Problem, data: tuple[Point, Baseline], test: TestStatistic)
     found = test.of(problem, y, m, baseline, rate > 0)
     if test.form != "score":
         return found
-    return jnp.where(on_corner(problem, problem.tables(y), m), jnp.nan, found)
+    return xp.where(on_corner(problem, problem.tables(y), m), xp.nan, found)
 
 
 def value_at(problem: Problem, function: Function, point: Point) -> Array:
     scale = problem.scale(problem.tables(point.counts))
-    return per_table(function)(point.m * scale)[0]
+    return values_at(function, point.m * scale)[0]
 
 
 def at_edge(problem: Problem, function: Function, point: Point, reverse: bool) -> Array:
     """For a statistic with no variance: do fitted zeros stop it falling? Do they stop it rising?"""
     near = Neighbourhood.of(problem, point)
     scale, vanishing = problem.scale(near.tables), point.rate > 0
-    value, gradient = per_table(with_jacobian(function, reverse))(point.m * scale)
+    value, gradient = per_table(jacobian_of(reverse), function)(point.m * scale)
     slopes = near.frame.tangent(gradient[0] * scale * near.frame.stretch) * near.frame.root
-    slopes = jnp.where(vanishing, slopes, 0.0)
+    slopes = xp.where(vanishing, slopes, 0.0)
     largest = abs(slopes).max(0)
     leading = abs(slopes) > tol.LEADING_SLOPE * largest
     # Cells with no effect one at a time may have one together, so fill those in and look.
     filler = (
         tol.EDGE_FILLER
         * near.tables.smallest_count
-        * (1.2 + jnp.sin(jnp.arange(len(slopes)) ** 2.0))[:, None]
+        * (1.2 + xp.sin(xp.arange(len(slopes)) ** 2.0))[:, None]
     )
-    filled = problem.rescale(jnp.where(vanishing & ~leading, filler, point.m), near.tables)
-    change = per_table(function)(filled * scale)[0] - value[0]
+    filled = problem.rescale(xp.where(vanishing & ~leading, filler, point.m), near.tables)
+    change = values_at(function, filled * scale)[0] - value[0]
     margin = tol.EDGE_MARGIN * largest + tol.TEST_ROUNDING * abs(value[0])
-    return jnp.stack(
+    return xp.stack(
         [
             (largest > 0) & ~(leading & (side * slopes > 0)).any(0) & (side * change < margin)
             for side in (-1, 1)
@@ -130,19 +163,23 @@ def compare_nested(
     inner, outer = points
     tables = larger.tables(inner.counts)
     frame = Neighbourhood.of(larger, inner).frame
-    outside = jnp.linalg.norm(frame.whiten(frame.values), axis=0) / jnp.sqrt(tables.size)
+    outside = xp.linalg.norm(frame.whiten(frame.values), axis=0) / xp.sqrt(tables.size)
 
     frame, own = (Neighbourhood.of(problem, outer).frame for problem in (larger, smaller))
     if not smaller.grouped:
         rows = smaller.linearise(outer.m, tables)[1] * frame.stretch
-        values = jnp.concatenate([frame.values, own.values])
+        values = xp.concatenate([frame.values, own.values])
         distance = frame.with_rows(rows, df, careful=True).whiten(values)[-df:]
     else:  # nested links have nested normals, so the nearest table is one of the larger model's
         distance = own.whiten(own.values)
-    finite = jnp.isfinite(smaller.values(jnp.where(outer.rate > 0, 0.0, outer.m), tables).sum(0))
-    finite &= ~on_corner(larger, tables, outer.m) & ~on_corner(smaller, tables, outer.m)
+    finite = xp.isfinite(smaller.values(xp.where(outer.rate > 0, 0.0, outer.m), tables).sum(0))
+    finite = finite & (~on_corner(larger, tables, outer.m) & ~on_corner(smaller, tables, outer.m))
     return (
-        jnp.where(on_corner(larger, tables, inner.m), jnp.nan, rao(larger, tables, inner.m)),
-        jnp.where(finite, dot(distance, distance), jnp.nan),
+        xp.where(
+            on_corner(larger, tables, inner.m),
+            xp.nan,
+            Score.at(larger, tables, inner.m).statistic(),
+        ),
+        xp.where(finite, dot(distance, distance), xp.nan),
         outside,
     )

@@ -12,6 +12,7 @@ from .._fitting.dense import generic_fit
 from .._fitting.failures import report_failures, warn_unless_certified
 from .._fitting.solve import Refits
 from .._fitting.solved import AnySolved, Solved
+from .._runtime.pacing import one_job
 from .._solver.status import Status
 from .._specification.predictor import Asked, Statistic
 from . import estimates
@@ -46,12 +47,14 @@ class Verdicts(NamedTuple):
 Found = TypeVar("Found", Bounds, Verdicts)
 
 
+@one_job()
 def interval(solved: AnySolved, statistic: Asked, method: Method, level: float) -> Interval:
     statistic = solved.first.setup.pinned(statistic)
     found = solved.gather(lambda fit: bounds(fit, statistic, method, level))
     return Interval(level=level, **_presented(found, solved, statistic, method, "intervals"))
 
 
+@one_job()
 def test(solved: AnySolved, statistic: Asked, value: ArrayLike, method: Method) -> Test:
     statistic = solved.first.setup.pinned(statistic)
     found = solved.gather(lambda fit: verdicts(fit, statistic, value, method))
@@ -66,6 +69,7 @@ def test(solved: AnySolved, statistic: Asked, value: ArrayLike, method: Method) 
     )
 
 
+@one_job()
 def profile(
     fit: Solved, statistic: Asked, values: ArrayLike | None, method: Method, level: float
 ) -> Profile:

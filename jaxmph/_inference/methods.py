@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import NamedTuple
 
 import jax
@@ -42,10 +43,8 @@ class Method(NamedTuple):
     alternative: str
 
     def quantile(self, level: float) -> float:
-        from scipy.special import ndtri
-
         check_level(level)
-        return -float(ndtri((1 - level) / (2 if self.alternative == "two-sided" else 1)))
+        return -NormalDist().inv_cdf((1 - level) / (2 if self.alternative == "two-sided" else 1))
 
 
 def read_method(

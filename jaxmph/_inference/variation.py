@@ -6,11 +6,11 @@ projects one direction out. A design with another covariance would replace this 
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Bool
 
 from .._runtime.arrays import AnyArray, Variables
+from .._runtime.namespace import xp
 from .._solver.frame import Frame
 from .._solver.sampling import Sampling
 
@@ -20,7 +20,7 @@ class Variation(NamedTuple):
 
     def of_fit(self, frame: Frame, u: Array) -> Array:
         """Project on the directions in which the fitted counts vary."""
-        return frame.tangent(u) + jnp.where(self.poisson[:, None], u - frame.keep_totals(u), 0.0)
+        return frame.tangent(u) + xp.where(self.poisson[:, None], u - frame.keep_totals(u), 0.0)
 
     def of_residuals(self, frame: Frame, u: Array) -> Array:
         """Project on the directions in which the residuals vary."""
@@ -28,4 +28,4 @@ class Variation(NamedTuple):
 
     def fixed_share(self, sampling: Sampling, p: Variables) -> Variables:
         """The share of each cell's variance that fixing its stratum's total removes."""
-        return jnp.where(self.poisson[:, None], 0.0, sampling.where_held(p, 0.0))
+        return xp.where(self.poisson[:, None], 0.0, sampling.where_held(p, 0.0))

@@ -5,39 +5,47 @@ from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import PyTree
 
+from .blocks import Sizes
+from .namespace import on_numpy, xp
+
 T = TypeVar("T")
+Update = Callable[[T, Any, Array], T]
+NARROW = 32  # tables: NumPy gains nothing by narrowing a chunk further
 
 
 def tables_last(tree: T) -> T:
-    return jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), tree)
+    return jax.tree.map(lambda x: x.transpose(*range(1, x.ndim), 0), tree)
 
 
 def tables_first(tree: T) -> T:
-    return jax.tree.map(lambda x: jnp.moveaxis(x, -1, 0), tree)
+    return jax.tree.map(lambda x: x.transpose(-1, *range(x.ndim - 1)), tree)
 
 
 def choose(flags: Array, new: T, old: T) -> T:
     """Row by row, ``new`` where flagged and otherwise ``old``."""
     return jax.tree.map(
-        lambda a, b: jnp.where(flags.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old
+        lambda a, b: xp.where(flags.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old
     )
 
 
-def update_selected(
-    update: Callable[[T, Any, Array], T], state: T, data: PyTree, selected: Array, width: int
-) -> T:
-    """Replace the selected rows of ``state`` by ``update(state, data, is_only_chunk)``.
+def update_selected(update: Update[T], state: T, data: PyTree, selected: Array, sizes: Sizes) -> T:
+    """Replace the selected rows of ``state`` by ``update(state, data, leave)``.
 
-    ``state`` and ``data`` have a row for each table; ``update`` sees ``width`` at a time.
+    ``state`` and ``data`` have a row for each table, and ``update`` sees a chunk at a time. It may
+    ``leave`` so many of them unfinished, to be gathered again.
     """
+    if on_numpy():
+        return _update_at_once(update, state, data, selected, sizes.at_once)
 
     def run(chunk: tuple[T, Any], only: Array) -> T:
-        return tables_first(update(tables_last(chunk[0]), tables_last(chunk[1]), only))
+        leave = jnp.where(only, 0, width // 3)
+        return tables_first(update(tables_last(chunk[0]), tables_last(chunk[1]), leave))
 
-    size = len(selected)
+    size, width = len(selected), sizes.width
     if size <= width:
         return choose(selected, run((state, data), jnp.array(True)), state)
     count = selected.sum()
@@ -54,15 +62,46 @@ def update_selected(
     return lax.fori_loop(0, (count + width - 1) // width, update_chunk, state)
 
 
-def map_selected(function: Callable[[Any], T], data: PyTree, selected: Array, width: int) -> T:
+def _chunks(selected: Array, width: int) -> list[np.ndarray]:
+    rows = np.flatnonzero(selected)
+    return [rows[first : first + width] for first in range(0, len(rows), width)]
+
+
+def _columns(tree: T, rows: np.ndarray) -> T:
+    return jax.tree.map(np.ascontiguousarray, tables_last(jax.tree.map(lambda x: x[rows], tree)))
+
+
+def _put(tree: PyTree, rows: np.ndarray, columns: PyTree) -> None:
+    for whole, part in zip(*map(jax.tree.leaves, (tree, tables_first(columns))), strict=True):
+        whole[rows] = part
+
+
+def _update_at_once(update: Callable, state: T, data: PyTree, selected: Array, width: int) -> T:
+    state = jax.tree.map(np.array, state)
+    for rows in _chunks(selected, width):
+        leave = len(rows) // 3 if len(rows) > NARROW else 0
+        _put(state, rows, update(*_columns((state, data), rows), leave))
+    return state
+
+
+def map_selected(function: Callable[[Any], T], data: PyTree, selected: Array, sizes: Sizes) -> T:
     """``function`` of each selected table; NaN, or zero if not a float, for the others."""
-    function = jax.jit(function)  # so that finding the shapes does not trace it again
     size = len(selected)
+
+    def blank(x: Array) -> Array:
+        return xp.full((size, *x.shape[:-1]), np.nan if x.dtype == float else 0, x.dtype)
+
+    if on_numpy():
+        whole = []
+        for rows in _chunks(selected, sizes.at_once) or [np.zeros(1, int)]:  # for the shapes
+            found = function(_columns(data, rows))
+            whole = whole or [jax.tree.map(blank, found)]
+            if selected.any():
+                _put(whole, rows, found)
+        return whole[0]
+    function = jax.jit(function)  # so that finding the shapes does not trace it again
     chunk = jax.tree.map(
-        lambda x: jax.ShapeDtypeStruct((*x.shape[1:], min(size, width)), x.dtype), data
+        lambda x: jax.ShapeDtypeStruct((*x.shape[1:], min(size, sizes.width)), x.dtype), data
     )
-    blank = jax.tree.map(
-        lambda x: jnp.full((size, *x.shape[:-1]), jnp.nan if x.dtype == float else 0, x.dtype),
-        jax.eval_shape(function, chunk),
-    )
-    return update_selected(lambda _, data, __: function(data), blank, data, selected, width)
+    blanks = jax.tree.map(blank, jax.eval_shape(function, chunk))
+    return update_selected(lambda _, data, __: function(data), blanks, data, selected, sizes)

@@ -1,20 +1,21 @@
-"""Compilation: tuned when we are called with data, plain inside a user's transformation."""
+"""Compile for data, with options that suit us, and keep a bounded amount of compiled code."""
 
 import contextlib
 import functools
 import gc
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.core
-from jax import Array, lax
+import jax.numpy as jnp
+from jaxtyping import PyTree
 
-from .arrays import is_traced
+from .arrays import DuckTyped
+from .namespace import using
 
-T = TypeVar("T")
-
+MOST_KEPT = 64  # compiled functions; each holds a few megabytes
 _CPU_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",  # our arrays are too small for library kernels
     "xla_cpu_prefer_vector_width": 512,
@@ -22,8 +23,40 @@ _CPU_OPTIONS = {
     "xla_disable_hlo_passes": "cse_barrier_expander,cpu-parallel-task-assigner",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
-FEW_CELLS = 40  # for one table this small, compiling takes far longer than any number of runs
-_new_code: list[Callable] = []
+
+
+class Call(NamedTuple):
+    """All that decides the code for a call, which is all but the numbers in its arrays."""
+
+    function: Callable
+    structure: DuckTyped  # of the arguments
+    shapes: Hashable
+
+    def __call__(self, *leaves: PyTree) -> PyTree:
+        with using(jnp):
+            return self.function(*self.structure.unflatten(leaves))
+
+
+@functools.lru_cache(maxsize=MOST_KEPT)
+def compiled(function: Callable, quick: bool = False) -> Callable:
+    """``function``, for arrays that are not traced. Quick code compiles sooner and runs slower."""
+    _make_room()
+
+    def fresh(*arguments: PyTree) -> PyTree:  # JAX drops its code together with this function
+        return function(*arguments)
+
+    tuned, plain = jax.jit(fresh, compiler_options=_options(quick)), jax.jit(fresh)
+
+    def call(*arguments: PyTree) -> PyTree:
+        with jax.core.eval_context():  # data stays data, even beneath a user's jit
+            try:
+                return tuned(*arguments)
+            except jax.errors.JaxRuntimeError as error:
+                if "compile option" not in str(error):
+                    raise
+                return plain(*arguments)  # a later XLA has dropped an option
+
+    return call
 
 
 @functools.cache
@@ -36,53 +69,11 @@ def _options(quick: bool) -> dict[str, Any]:
     return _CPU_OPTIONS | {"xla_backend_optimization_level": 0} | older
 
 
-def compiled(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Like ``jax.jit``. A call with ``quick=True`` compiles sooner and runs slower."""
-
-    def decorate(function: Callable[..., T]) -> Callable[..., T]:
-        plain = jax.jit(function, static_argnames=static)
-
-        @functools.wraps(function)
-        def noting_each_trace(*arguments: object, **options: object) -> T:
-            _new_code.append(function)
-            return function(*arguments, **options)
-
-        @functools.cache
-        def tuned(quick: bool) -> Callable:
-            return jax.jit(
-                noting_each_trace, static_argnames=static, compiler_options=_options(quick)
-            )
-
-        @functools.wraps(function)
-        def call(*arguments: object, quick: bool = False, **options: object) -> T:
-            if is_traced((arguments, options)):
-                return plain(*arguments, **options)
-            if _new_code:
-                _make_room()
-            with jax.core.eval_context():  # data stays data, even beneath a user's jit
-                try:
-                    return tuned(quick)(*arguments, **options)
-                except jax.errors.JaxRuntimeError as error:
-                    if "compile option" not in str(error):
-                        raise
-                    return plain(*arguments, **options)  # a later XLA has dropped an option
-
-        return call
-
-    return decorate
-
-
 def _make_room() -> None:
-    """Each compiled model holds about a thousand memory maps, and Linux kills a process at its
+    """A compiled solver holds up to a thousand memory maps, and Linux kills a process at its
     limit. So when they are two thirds gone, drop the compiled code."""
-    _new_code.clear()
     with contextlib.suppress(OSError):
         limit = int(Path("/proc/sys/vm/max_map_count").read_text())
         if Path("/proc/self/maps").read_bytes().count(b"\n") > 2 * limit / 3:
             jax.clear_caches()
             gc.collect()
-
-
-def settled(x: Array) -> Array:
-    """Compute ``x`` once. XLA would otherwise recompute it inside each of its uses."""
-    return lax.optimization_barrier(x)

@@ -18,7 +18,7 @@ from jax.extend import core
 from jaxtyping import PyTree
 
 from .arrays import DuckTyped, Jaxpr
-from .compiled import settled
+from .namespace import settled
 
 SMALL = 4096  # multiplications; a larger product is left to a library
 _ELEMENTWISE = {
@@ -27,7 +27,7 @@ _ELEMENTWISE = {
 }
 
 
-def per_table(function: Callable) -> Callable:
+def over_lanes(function: Callable) -> Callable:
     def mapped(*arguments: Array) -> PyTree:
         width = arguments[0].shape[-1]
         if width == 1:

@@ -18,6 +18,7 @@ from .._fitting.solved import Solved
 from .._options import read_count
 from .._runtime.arrays import DuckTyped, Rows
 from .._runtime.cluster import on_cluster
+from .._runtime.pacing import Job, block_of
 from .._runtime.threads import in_threads, worker_count
 from .._specification.setup import Setup
 from .._tables.cells import Cells
@@ -43,6 +44,7 @@ class Experiment:
     budget: int
     source: TableSource
     reduce: Callable[[Solved], PyTree]  # to a tree of arrays with a row for each table
+    job: Job = dataclasses.field(default_factory=Job.new)
 
     @property
     def size(self) -> int:
@@ -60,7 +62,7 @@ class Experiment:
         return solve_apart(self.setup.whole, tables, self.budget).gather(self.reduce)
 
     def block(self, number: int, size: int) -> PyTree:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), block_of(self.job):
             return self.fit(self.source.block(number, size))
 
 
@@ -88,6 +90,7 @@ class Workers:
             else self.progress
         )
         total = sum(experiment.source.count for experiment in experiments)
+        job = Job.new(math.ceil(total / min(size, experiments[0].source.count)), simulation=True)
         with tqdm(
             total=total,
             unit=" tables",
@@ -97,6 +100,7 @@ class Workers:
             leave=False,
         ) as bar:
             for position, experiment in enumerate(experiments):
+                experiment = dataclasses.replace(experiment, job=job)
                 numbers = range(math.ceil(experiment.source.count / size))
                 if self.client is None:
                     results = in_threads(

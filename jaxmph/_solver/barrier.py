@@ -11,12 +11,12 @@ holds with equality on the whole model.
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, Int
 
 from .. import _tolerances as tol
 from .._runtime.arrays import AnyArray, Flags, Values, Variables
+from .._runtime.namespace import xp
 from .likelihood import Tables, deviance
 from .problem import Problem
 from .status import Status
@@ -45,14 +45,12 @@ def follow_path(
 
     ``size`` is the largest relative move of the step just taken.
     """
-    doubt = abs(state.rate - jnp.round(2 * state.rate) / 2).max(0) + tol.DOUBT_PER_MOVE * size
-    drop = jnp.where(lower, jnp.clip(tol.PATH_ERROR / doubt, tol.LEAST_DROP, tol.MOST_DROP), 0.0)
+    doubt = abs(state.rate - xp.round(2 * state.rate) / 2).max(0) + tol.DOUBT_PER_MOVE * size
+    drop = xp.where(lower, xp.clip(tol.PATH_ERROR / doubt, tol.LEAST_DROP, tol.MOST_DROP), 0.0)
     unit = state.unit * coarsen
-    barrier = jnp.maximum(state.barrier * jnp.exp(-drop), tol.FINAL_BARRIER * unit)
-    factor = jnp.exp(
-        jnp.log(barrier / state.barrier) * jnp.clip(state.rate, -1.0, tol.STEEPEST_RATE)
-    )
-    m = problem.rescale(state.m * jnp.where(barrier == state.barrier, 1.0, factor), tables)
+    barrier = xp.maximum(state.barrier * xp.exp(-drop), tol.FINAL_BARRIER * unit)
+    factor = xp.exp(xp.log(barrier / state.barrier) * xp.clip(state.rate, -1.0, tol.STEEPEST_RATE))
+    m = problem.rescale(state.m * xp.where(barrier == state.barrier, 1.0, factor), tables)
     return state._replace(m=m, unit=unit, barrier=barrier)
 
 
@@ -64,19 +62,17 @@ def take_limit(problem: Problem, tables: Tables, state: State) -> State:
     y, m, rate = tables.counts, state.m, state.rate
     vanishing = (vanishes(rate)) & tables.empty
     slow = vanishing & (rate < tol.SLOW_RATE)  # these put an error of √μ in the others
-    mass = jnp.where(slow, problem.mass(m), 0.0)  # follow the path's tangent until that is gone
-    length = jnp.where(
-        mass.any(0), mass.sum(0) / (mass * rate).sum(0), jnp.where(slow.any(0), 2, 1)
-    )
-    m = jnp.where(vanishing, m, m * (1 - length * rate))
-    m = jnp.where(slow & problem.is_cell, m * jnp.sqrt(state.barrier / tables.size), m)
-    rate = jnp.where(slow, 1.0, jnp.where(vanishing, rate, 0.0))
-    kept = jnp.where(vanishing, 0.0, m)
-    m *= problem.where_held(tables.totals / problem.strata.total(kept), 1.0)
+    mass = xp.where(slow, problem.mass(m), 0.0)  # follow the path's tangent until that is gone
+    length = xp.where(mass.any(0), mass.sum(0) / (mass * rate).sum(0), xp.where(slow.any(0), 2, 1))
+    m = xp.where(vanishing, m, m * (1 - length * rate))
+    m = xp.where(slow & problem.is_cell, m * xp.sqrt(state.barrier / tables.size), m)
+    rate = xp.where(slow, 1.0, xp.where(vanishing, rate, 0.0))
+    kept = xp.where(vanishing, 0.0, m)
+    m = m * problem.where_held(tables.totals / problem.strata.total(kept), 1.0)
     g2 = deviance(y, fitted_counts(problem, y, m, rate))
     done = state.status == Status.CONVERGED
-    m, rate = jnp.where(done, m, state.m), jnp.where(done, rate, state.rate)
-    return state._replace(m=m, rate=rate, g2=jnp.where(done, g2, jnp.nan))
+    m, rate = xp.where(done, m, state.m), xp.where(done, rate, state.rate)
+    return state._replace(m=m, rate=rate, g2=xp.where(done, g2, xp.nan))
 
 
 def vanishes(rate: AnyArray) -> AnyArray:
@@ -86,4 +82,4 @@ def vanishes(rate: AnyArray) -> AnyArray:
 
 def fitted_counts(problem: Problem, y: Variables, m: Variables, rate: Variables) -> Array:
     """The limit itself, with exact zeros."""
-    return problem.mass(jnp.where((vanishes(rate)) | problem.made_up(y), 0.0, m))
+    return problem.mass(xp.where((vanishes(rate)) | problem.made_up(y), 0.0, m))

@@ -3,17 +3,17 @@
 It owes nothing to probed structure, dropped constraints or pieces.
 """
 
-import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from .. import _tolerances as tol
 from .._runtime.arrays import Values, Variables
-from .._runtime.lanes import per_table
+from .._runtime.namespace import either, for_each, replaced, xp
+from .._runtime.per_table import per_table
 from .barrier import State
+from .equations import Equations, Function
 from .likelihood import Tables, deviance
 from .optima import scatter
-from .problem import Function, Problem, Written
+from .problem import Problem, Written
 from .status import RUNNING, Status
 
 
@@ -26,18 +26,18 @@ def last_check(problem: Problem, tables: Tables, state: State, note_unfinished: 
     holds = violation <= 1
     if problem.seeks_end:
         critical = tables.end.critical
-        gap = problem.end_test(tables, state.m) - critical
-        vanishing = jnp.where(state.rate > 0, problem.mass(state.m), 0.0).sum(0)  # not yet gone
-        holds &= abs(gap) <= tol.AT_CRITICAL * (1 + critical) + 2 * vanishing
+        gap = problem.end_test(tables, state.m)[0] - critical
+        vanishing = xp.where(state.rate > 0, problem.mass(state.m), 0.0).sum(0)  # not yet gone
+        holds = holds & (abs(gap) <= tol.AT_CRITICAL * (1 + critical) + 2 * vanishing)
     wrong = (state.status == Status.CONVERGED) & ~holds
-    status = jnp.where(wrong, Status.UNVERIFIED, state.status).astype(state.status.dtype)
-    g2 = jnp.where(wrong, jnp.nan, state.g2)
+    status = xp.where(wrong, Status.UNVERIFIED, state.status).astype(state.status.dtype)
+    g2 = xp.where(wrong, xp.nan, state.g2)
     if note_unfinished and not problem.seeks_end:
         gave_up = (state.status != Status.CONVERGED) & (state.status != RUNNING)
-        mass = jnp.where(problem.made_up(tables.counts), 0.0, problem.mass(state.m))
+        mass = xp.where(problem.made_up(tables.counts), 0.0, problem.mass(state.m))
         # An attempt that circles a rough function's corner never gets exactly into the model.
         inside = True if problem.smoothness.rough else violation <= tol.TIGHT
-        g2 = jnp.where(gave_up & inside, deviance(tables.counts, mass), g2)
+        g2 = xp.where(gave_up & inside, deviance(tables.counts, mass), g2)
     return state._replace(status=status, g2=g2)
 
 
@@ -46,40 +46,56 @@ def _violation(problem: Problem, tables: Tables, state: State) -> Array:
     written = problem.written or Written(problem.constraints)
     held_at_aim = problem.holds_value
 
-    def functions(cells: Array) -> Array:
-        values = written.constraints(cells)
-        if problem.grouped and problem.written is None:
-            left = values - problem.link.span @ (values @ problem.link.span)
-            values = jnp.where(abs(left) <= tol.LINK_ROUNDING * abs(values).max(), 0.0, left)
-        return jnp.concatenate([values, problem.statistic(cells)]) if held_at_aim else values
+    functions = Equations(
+        written.constraints,
+        problem.statistic if held_at_aim else None,
+        problem.cells,
+        0,
+        False,
+        problem.reverse,
+    )
 
     def at(m: Variables) -> Array:
-        return per_table(functions)((m * problem.scale(tables))[: problem.cells])
+        values = per_table(Equations.residuals, functions)(
+            (m * problem.scale(tables))[: problem.cells]
+        )
+        if problem.grouped and problem.written is None:
+            span = problem.link.span
+            link, others = values[: len(span)], values[len(span) :]
+            left = link - span @ (span.T @ link)
+            left = xp.where(abs(left) <= tol.LINK_ROUNDING * abs(link).max(0), 0.0, left)
+            values = xp.concatenate([left, others])
+        return values
 
     def residuals_of(values: Array) -> Array:
         rows = len(values) - held_at_aim
-        residuals = values.at[-1].add(-tables.value) if held_at_aim else values
-        inequalities = problem.slacks - problem.margins
-        return residuals.at[rows - inequalities : rows].min(0.0) if inequalities else residuals
+        residuals = replaced(values, -1, values[-1] - tables.value) if held_at_aim else values
+        own = slice(rows - problem.slacks + problem.margins, rows)  # the inequalities
+        return (
+            replaced(residuals, own, xp.minimum(residuals[own], 0.0))
+            if problem.slacks
+            else residuals
+        )
 
     def in_nudges() -> Array:
         m = problem.rescale(state.m, tables)  # the vanishing cells are not counted in its totals
         values = at(m)
         residuals, rows = residuals_of(values), len(values) - held_at_aim
-        noise = jnp.broadcast_to(written.noise, rows)[:, None]
+        noise = xp.broadcast_to(written.noise, rows)[:, None]
         if problem.argument != "probabilities":
-            noise *= jnp.maximum(tables.size, 1.0)
-        allowed = _change(problem, at, m, state.unit, values).at[:rows].add(noise)
-        return jnp.where(residuals == 0, 0.0, abs(residuals) / allowed).max(0, initial=0.0)
+            noise = noise * xp.maximum(tables.size, 1.0)
+        allowed = _change(problem, at, m, state.unit, values)
+        allowed = replaced(allowed, slice(rows), allowed[:rows] + noise)
+        return xp.where(residuals == 0, 0.0, abs(residuals) / allowed).max(0, initial=0.0)
 
     if problem.written is not None or problem.grouped or problem.slacks:
         return in_nudges()
     # The solver has the slopes of these very functions, so most tables need no nudge.
-    bound = tol.TIGHT * tol.NUDGE * jnp.sqrt(tables.size) * state.least_slope
+    bound = tol.TIGHT * tol.NUDGE * xp.sqrt(tables.size) * state.least_slope
     plain = (abs(residuals_of(at(state.m))) <= bound).all(0)
     doubtful = (state.status == Status.CONVERGED) & ~plain
-    measured = lax.cond(doubtful.any(), in_nudges, lambda: jnp.zeros(len(plain)))
-    return jnp.where(plain, 0.0, jnp.where(doubtful, measured, jnp.inf))
+    measured = either(doubtful.any(), in_nudges, lambda: xp.zeros(len(plain)))
+    return xp.where(plain, 0.0, xp.where(doubtful, measured, xp.inf))
 
 
 def _change(problem: Problem, at: Function, m: Variables, unit: Values, values: Array) -> Array:
@@ -87,12 +103,12 @@ def _change(problem: Problem, at: Function, m: Variables, unit: Values, values: 
     nudge = min(tol.NUDGE * problem.cells**0.5, tol.LARGEST_NUDGE)
 
     def nudged(seeds: tuple[int, ...], share: float) -> Array:
-        noise = jnp.stack([scatter(len(m), seed) for seed in seeds])
-        lift = jnp.where(m < unit / 10, unit * abs(noise), 0.0)  # tiny cells are no more exact
-        return jax.vmap(at)(m + share * (m * noise + lift))
+        noise = xp.stack([scatter(len(m), seed) for seed in seeds])
+        lift = xp.where(m < unit / 10, unit * abs(noise), 0.0)  # tiny cells are no more exact
+        return for_each(at, m + share * (m * noise + lift))
 
     if problem.smoothness.smooth:
         change = nudged((0, 2), nudge) - values
     else:  # look both ways, and beyond any jump, which must not excuse a violation
         change = nudged((0, 1, 2, 3), 2 * nudge) - nudged((0, 1, 2, 3), nudge)
-    return jnp.where(jnp.isnan(change), jnp.inf, abs(change)).max(0)
+    return xp.where(xp.isnan(change), xp.inf, abs(change)).max(0)

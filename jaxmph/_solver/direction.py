@@ -6,18 +6,17 @@ out the constraints' curvature, so for linear and loglinear constraints the two 
 
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
 from .. import _tolerances as tol
 from .._runtime.arrays import Flags, Residuals, Values, Variables
-from .._runtime.compiled import settled
+from .._runtime.namespace import replaced, settled, xp
 from .barrier import State
+from .equations import Function
 from .frame import Frame, frame_at
 from .likelihood import Tables
 from .linalg import dot, solve_projected
-from .problem import Function, Problem
+from .problem import Problem
 
 
 class Direction(NamedTuple):
@@ -45,7 +44,7 @@ class LocalModel(NamedTuple):
             steps = gradients
             for _ in range(1 + careful):  # a second pass removes the rounding of the first
                 steps = frame.keep_totals(steps) + frame.lift(shifts - frame.coordinates(steps))
-            return steps, jnp.ones(steps.shape[-1], bool)
+            return steps, xp.ones(steps.shape[-1], bool)
         normal = frame.lift(shifts)
         right = settled(gradients - self.hessian(normal))
         along, definite = solve_projected(self.hessian, frame.tangent, right)
@@ -64,9 +63,9 @@ def local_model(
     targets, mass = tables.counts + pseudo, problem.mass(m)
     curved = second_order and problem.geometry == "curved"
     if curved:
-        weights = jnp.maximum(mass, pseudo if problem.logarithmic and problem.grouped else targets)
+        weights = xp.maximum(mass, pseudo if problem.logarithmic and problem.grouped else targets)
     elif problem.logarithmic:
-        weights = jnp.where(problem.is_cell, jnp.maximum(m, tol.DAMPING * pseudo), pseudo)
+        weights = xp.where(problem.is_cell, xp.maximum(m, tol.DAMPING * pseudo), pseudo)
     else:
         weights = targets
     frame = frame_at(problem, tables, m, weights, careful=second_order)
@@ -74,18 +73,18 @@ def local_model(
         return LocalModel(frame, (targets - mass) / frame.root, pseudo / frame.root, None)
     # Empty cells can trade mass along a curved ridge, which Newton would never stop following.
     # So the barrier lets go of a cell that is well inside, and a little curvature steadies it.
-    steadying = jnp.where(pseudo > 0, ridge * mass**2 / tables.size, 0.0)
+    steadying = xp.where(pseudo > 0, ridge * mass**2 / tables.size, 0.0)
     if problem.slacks and leeway is not None:  # it lets go of such an inequality too
         in_counts = tol.LEEWAY * m[problem.cells :] / leeway
-        loosely = jnp.minimum(ridge * in_counts**2 / tables.size, pseudo[problem.cells :])
-        steadying = steadying.at[problem.cells :].set(loosely)
-    gradient = (targets - jnp.minimum(steadying, pseudo) - mass) / frame.root
-    push = jnp.where(steadying < tol.RELEASED * pseudo, pseudo, 0.0) / frame.root
+        loosely = xp.minimum(ridge * in_counts**2 / tables.size, pseudo[problem.cells :])
+        steadying = replaced(steadying, slice(problem.cells, None), loosely)
+    gradient = (targets - xp.minimum(steadying, pseudo) - mass) / frame.root
+    push = xp.where(steadying < tol.RELEASED * pseudo, pseudo, 0.0) / frame.root
     curvature = problem.curvature(m, tables, frame.multipliers(gradient))
-    diagonal = targets / weights + jnp.where(
+    diagonal = targets / weights + xp.where(
         problem.is_cell & (m < tol.DAMPING * pseudo), tol.DAMPING, 0.0
     )
-    diagonal += steadying / weights
+    diagonal = diagonal + steadying / weights
     return LocalModel(
         frame,
         gradient,
@@ -102,43 +101,45 @@ def search_direction(
         problem, tables, m, pseudo, second_order, leeway=state.leeway
     )
     values = frame.values
+    equations = slice(-1 if problem.seeks_end else None)
+    misfit = strict_misfit = frame.misfits(values)[equations].max(0, initial=0.0)
     if problem.slacks:
         others = problem.rows - problem.slacks, len(values) - problem.rows
-        per_count = jnp.pad(state.leeway, (others, (0, 0)))
-        values += (state.barrier + tol.LEAST_LOOSENING * tables.size) * per_count
-        loosening = frame.whiten(state.barrier * per_count)
+        per_count = xp.pad(state.leeway, (others, (0, 0)))
+        values = values + (state.barrier + tol.LEAST_LOOSENING * tables.size) * per_count
+        misfit = frame.misfits(values)[equations].max(0, initial=0.0)
+        violation, loosening = frame.whiten(values), frame.whiten(state.barrier * per_count)
     else:
-        loosening = jnp.zeros_like(frame.whiten(values))
-    violation, equations = frame.whiten(values), slice(-1 if problem.seeks_end else None)
-    misfit, strict_misfit = (
-        frame.misfits(each)[equations].max(0, initial=0.0) for each in (values, frame.values)
-    )
+        violation = frame.whiten(values)
+        loosening = xp.zeros_like(violation)
     if problem.seeks_end:
-        violation, loosening = violation.at[-1].set(0.0), loosening.at[-1].set(0.0)
+        violation, loosening = replaced(violation, -1, 0.0), replaced(loosening, -1, 0.0)
     shift = -violation
     if hessian is not None:  # the linearised constraints mislead far from this table
-        shift /= jnp.maximum(1.0, (-frame.lift(shift) / frame.root).max(0) / tol.LONGEST_RETURN)
+        shift = shift / xp.maximum(
+            1.0, (-frame.lift(shift) / frame.root).max(0) / tol.LONGEST_RETURN
+        )
 
     requests = [(gradient, shift)]
     if second_order:
         requests.append((push, -loosening))
     if problem.seeks_end:
-        requests.append((jnp.zeros_like(m), jnp.zeros_like(shift).at[-1].set(1.0)))
-    gradients, shifts = (settled(jnp.stack(each)) for each in zip(*requests, strict=True))
+        requests.append((xp.zeros_like(m), replaced(xp.zeros_like(shift), -1, 1.0)))
+    gradients, shifts = (settled(xp.stack(each)) for each in zip(*requests, strict=True))
     steps, trusted = model.respond(gradients, shifts, second_order)
     steps = settled(steps)
-    step, path = steps[0], steps[1] if second_order else jnp.zeros_like(m)
+    step, path = steps[0], steps[1] if second_order else xp.zeros_like(m)
     if hessian is not None:
         normal = frame.lift(shift)
-        step = normal + (step - normal) / jnp.maximum(
+        step = normal + (step - normal) / xp.maximum(
             abs((step - normal) / frame.root).max(0) / tol.LONGEST_CLIMB, 1
         )
     if problem.seeks_end:
         move, drift, gap = _towards_end(problem, tables, m, pseudo, frame, step, path, steps[-1])
         step, path = step + move * steps[-1], path + drift * steps[-1]
-        violation, misfit = violation.at[-1].set(-move), jnp.maximum(misfit, gap)
+        violation, misfit = replaced(violation, -1, -move), xp.maximum(misfit, gap)
 
-    expected = step if hessian is None else jnp.where(trusted, hessian(step[None])[0], 0.0)
+    expected = step if hessian is None else xp.where(trusted, hessian(step[None])[0], 0.0)
     pull, rate = frame.coordinates(expected - gradient), path / frame.root
     if not second_order:
         # Scoring does not follow the path: it settles only cells that plainly vanish or stay.
@@ -148,7 +149,7 @@ def search_direction(
             else (pseudo == 0) | (m < tol.PLAINLY_ZERO * pseudo)
         )
         rate, trusted = (m < tol.PLAINLY_ZERO * pseudo).astype(float), plain.all(0)
-    strict_misfit = jnp.maximum(strict_misfit, misfit)
+    strict_misfit = xp.maximum(strict_misfit, misfit)
     return Direction(frame, gradient, violation, misfit, strict_misfit, step, pull, rate, trusted)
 
 
@@ -167,14 +168,14 @@ def _towards_end(
     Also gives how that changes along the barrier's path, and the distance still to go.
     """
     side, critical = tables.end.side, tables.end.critical
-    test, pullback = jax.vjp(lambda m: problem.end_test(tables, m), m)
-    slope = frame.stretch * pullback(jnp.ones_like(test))[0]
+    test, gradient = problem.end_test(tables, m)
+    slope = frame.stretch * gradient
     metric = (tables.counts + pseudo) / frame.root**2
     a = dot(response, metric * response)
     b = side * dot(response, slope + 2 * metric * step)
     c = test - critical + dot(step, slope + metric * step)
-    root = jnp.sqrt(jnp.maximum(b**2 - 4 * a * c, 0.0))
-    move = side * jnp.where((b > 0) & (root > 0), -2 * c / (b + root), (root - b) / (2 * a))
+    root = xp.sqrt(xp.maximum(b**2 - 4 * a * c, 0.0))
+    move = side * xp.where((b > 0) & (root > 0), -2 * c / (b + root), (root - b) / (2 * a))
     rise = dot(slope, response)
-    drift = jnp.where(side * rise > 0, -dot(slope, path) / rise, 0.0)
-    return move, drift, abs(test - critical) / jnp.sqrt(critical)
+    drift = xp.where(side * rise > 0, -dot(slope, path) / rise, 0.0)
+    return move, drift, abs(test - critical) / xp.sqrt(critical)

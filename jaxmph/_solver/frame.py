@@ -5,17 +5,16 @@ constraints and totals span the normal space, and the model's tangent space is i
 """
 
 import functools
+import itertools
 import operator
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from .._runtime.arrays import Gradients, Residuals, Variables
-from .._runtime.compiled import settled
-from .._runtime.lanes import per_table
+from .._runtime.namespace import replaced, settled, xp
+from .._runtime.per_table import per_table
+from .equations import jacobian_of
 from .likelihood import Tables
 from .linalg import apply, dot
 from .normals import DenseNormals, LinkNormals, SpanNormals
@@ -38,8 +37,8 @@ class Frame(NamedTuple):
     def misfits(self, values: Residuals) -> Array:
         """The distance to each single constraint, redundant ones included."""
         residuals = values[len(values) - len(self.lengths) :]
-        met = jnp.where(jnp.isfinite(self.lengths), 0.0, jnp.nan)  # even if it has no slope
-        return jnp.where(residuals == 0, met, abs(residuals) / self.lengths)
+        met = xp.where(xp.isfinite(self.lengths), 0.0, xp.nan)  # even if it has no slope
+        return xp.where(residuals == 0, met, abs(residuals) / self.lengths)
 
     def keep_totals(self, u: Array) -> Array:
         """Remove the part of ``u`` that changes an imposed total."""
@@ -47,7 +46,7 @@ class Frame(NamedTuple):
 
     def coordinates(self, u: Array) -> Array:
         """The components of ``u`` along the normals."""
-        return jnp.concatenate([layer.coordinates(u) for layer in self.layers], -2)
+        return _joined([layer.coordinates(u) for layer in self.layers])
 
     def lift(self, coordinates: Array) -> Array:
         """The change with these components along the normals and no others."""
@@ -64,13 +63,19 @@ class Frame(NamedTuple):
         for layer, coupling, part in zip(
             self.layers, self.couplings, self._parts(values, 1), strict=True
         ):
-            earlier = 0.0 if coupling is None else apply(coupling, jnp.concatenate(found, -2))
+            earlier = 0.0 if coupling is None else apply(coupling, _joined(found))
             found.append(layer.whiten(part - earlier))
-        return jnp.concatenate(found, -2)
+        return _joined(found)
 
     def multipliers(self, gradient: Array) -> Array:
         """The λ that comes nearest to gradient + J'λ = 0."""
-        return jax.linear_transpose(self.whiten, self.values)(-self.coordinates(gradient))[0]
+        left, found = -self.coordinates(gradient), []
+        for layer, coupling in zip(self.layers[::-1], self.couplings[::-1], strict=True):
+            earlier = left.shape[-2] - layer.sizes[0]
+            found.insert(0, layer.weigh(left[..., earlier:, :]))
+            if coupling is not None:
+                left = left[..., :earlier, :] - apply(coupling.swapaxes(0, 1), found[0])
+        return _joined(found)
 
     def leverage(self, within_strata: bool = False) -> Array:
         """The share of each cell's variance that the constraints take, or of each probability's."""
@@ -88,12 +93,17 @@ class Frame(NamedTuple):
     def with_rows(self, rows: Gradients, rank: int | None, careful: bool) -> "Frame":
         """Add the gradients of further constraints."""
         project = self.tangent if self.layers else self.keep_totals
-        layer = DenseNormals.of(rows, jnp.sqrt(dot(rows, rows)), project, rank, careful)
+        layer = DenseNormals.of(rows, xp.sqrt(dot(rows, rows)), project, rank, careful)
         coupling = self.coordinates(rows) if self.layers else None
         return self._replace(layers=(*self.layers, layer), couplings=(*self.couplings, coupling))
 
     def _parts(self, x: Array, which: int) -> list[Array]:
-        return jnp.split(x, np.cumsum([layer.sizes[which] for layer in self.layers])[:-1], -2)
+        ends = itertools.accumulate((layer.sizes[which] for layer in self.layers), initial=0)
+        return [x[..., start:stop, :] for start, stop in itertools.pairwise(ends)]
+
+
+def _joined(parts: list[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else xp.concatenate(parts, -2)
 
 
 def frame_at(
@@ -108,13 +118,13 @@ def frame_at(
 
     A careful frame stays orthogonal when the weights differ by many orders of magnitude.
     """
-    root = jnp.sqrt(weights)
+    root = xp.sqrt(weights)
     stretch = m / root
     share = problem.where_held(stretch / problem.strata.total(stretch**2), 0.0)
     if problem.parametric:
-        frame = Frame(problem.strata, root, stretch, share, jnp.zeros_like(m), m[:0])
+        frame = Frame(problem.strata, root, stretch, share, xp.zeros_like(m), m[:0])
         columns = (
-            per_table(jax.jacfwd(problem.family.function))(tables.theta).swapaxes(0, 1)
+            per_table(jacobian_of(False), problem.family.function)(tables.theta)[1].swapaxes(0, 1)
             * problem.strata.total(m)
             / root
         )
@@ -122,13 +132,13 @@ def frame_at(
         return frame._replace(layers=(layer,), couplings=(None,))
     values, jacobian = problem.linearise(m, tables)
     if problem.holds_value:
-        values = values.at[-1].add(-tables.value)
+        values = replaced(values, -1, values[-1] - tables.value)
     if support is not None:
-        stretch = jnp.where(support, stretch, 0.0)
+        stretch = xp.where(support, stretch, 0.0)
     rows = settled(jacobian * stretch)
     own = len(rows) - 1 if problem.has_statistic else len(rows)
     first = own if problem.grouped else 0  # the components of a link contradict nothing
-    frame = Frame(problem.strata, root, stretch, share, values, jnp.sqrt(dot(rows, rows))[first:])
+    frame = Frame(problem.strata, root, stretch, share, values, xp.sqrt(dot(rows, rows))[first:])
     if not problem.grouped:
         rank = problem.rank if problem.rank < problem.rows else None
         frame = frame.with_rows(rows[:own], rank, careful)

@@ -1,11 +1,11 @@
 """The iteration and its convergence test, shared by every job."""
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from .. import _tolerances as tol
 from .._runtime.arrays import Flags, Values, VariableFlags, Variables
+from .._runtime.namespace import while_loop, xp
 from .barrier import State, follow_path
 from .direction import Direction, search_direction
 from .likelihood import Tables
@@ -23,10 +23,10 @@ def iterate(
     def step(carry: tuple[State, Array]) -> tuple[State, Array]:
         old = carry[0]
         new = _advance(problem, tables, old, second_order, budget)
-        new = jax.tree.map(lambda a, b: jnp.where(old.status == RUNNING, a, b), new, old)
+        new = jax.tree.map(lambda a, b: xp.where(old.status == RUNNING, a, b), new, old)
         return new, (new.status == RUNNING).sum() > leave
 
-    return lax.while_loop(lambda carry: carry[1], step, (state, (state.status == RUNNING).any()))[0]
+    return while_loop(lambda carry: carry[1], step, (state, (state.status == RUNNING).any()))[0]
 
 
 def _advance(
@@ -36,39 +36,39 @@ def _advance(
     move, rate = direction.step / direction.frame.root, direction.rate
     if second_order:
         forced = _is_forced_to_zero(problem, tables, old, move)
-        move, rate = jnp.where(forced, 0.0, move), jnp.where(forced, jnp.maximum(rate, 1.0), rate)
+        move, rate = xp.where(forced, 0.0, move), xp.where(forced, xp.maximum(rate, 1.0), rate)
     error = _relative_change(problem, tables, old, move)
     stationary = _is_stationary(tables, old, error, second_order)
     feasible = _is_feasible(tables, direction, stationary)
-    finite = jnp.isfinite(direction.step.sum(0)) & ~jnp.isnan(direction.misfit)
+    finite = xp.isfinite(direction.step.sum(0)) & ~xp.isnan(direction.misfit)
     left = dot(direction.violation, direction.violation)
     new = old._replace(
         rate=rate,
         error=error,
-        distance=jnp.where(old.iterations == 0, left, old.distance),
-        bend=jnp.where(old.iterations == 1, left / (old.distance + tol.TINY), old.bend),
-        nearest=jnp.fmin(old.nearest, direction.strict_misfit) if second_order else old.nearest,
-        least_slope=direction.frame.lengths.min(0, initial=jnp.inf),
+        distance=xp.where(old.iterations == 0, left, old.distance),
+        bend=xp.where(old.iterations == 1, left / (old.distance + tol.TINY), old.bend),
+        nearest=xp.fmin(old.nearest, direction.strict_misfit) if second_order else old.nearest,
+        least_slope=direction.frame.lengths.min(0, initial=xp.inf),
         iterations=old.iterations + 1,
     )
     if second_order:
         new, stalled, finite = _newton_move(problem, tables, old, new, direction, move, finite)
         if problem.slacks:
-            stalled |= _crushes_a_slack(problem, old, new) & ~feasible
-        stalled &= ~stationary
+            stalled = stalled | _crushes_a_slack(problem, old, new) & ~feasible
+        stalled = stalled & ~stationary
     else:  # scoring gets no line search: Newton takes over as soon as it falters
         new = new._replace(m=along_arc(problem, tables, old.m, move, problem.logarithmic))
         stalled = (~stationary & _is_slow(old, error)) | ~direction.trusted
-    stalled |= _is_hopeless(tables, new, direction)
+    stalled = stalled | _is_hopeless(tables, new, direction)
 
     # A run that came close to the model and then stalled says nothing against the model.
     in_model = feasible & (_at_last_barrier(old) | (problem.slacks == 0))
-    reached = in_model | (~stationary & (new.nearest < tol.CAME_CLOSE * jnp.sqrt(tables.size)))
-    stuck = jnp.where(reached, Status.ITERATION_LIMIT, Status.INFEASIBLE)
-    status = jnp.where(new.iterations < budget, RUNNING, Status.ITERATION_LIMIT)
-    status = jnp.where(stationary | stalled, stuck, status)
-    status = jnp.where(stationary & feasible & direction.trusted, Status.CONVERGED, status)
-    status = jnp.where(finite, status, Status.NOT_FINITE)
+    reached = in_model | (~stationary & (new.nearest < tol.CAME_CLOSE * xp.sqrt(tables.size)))
+    stuck = xp.where(reached, Status.ITERATION_LIMIT, Status.INFEASIBLE)
+    status = xp.where(new.iterations < budget, RUNNING, Status.ITERATION_LIMIT)
+    status = xp.where(stationary | stalled, stuck, status)
+    status = xp.where(stationary & feasible & direction.trusted, Status.CONVERGED, status)
+    status = xp.where(finite, status, Status.NOT_FINITE)
     return new._replace(status=status.astype(old.status.dtype))
 
 
@@ -82,9 +82,9 @@ def _is_forced_to_zero(
 
 def _relative_change(problem: Problem, tables: Tables, old: State, move: Variables) -> Values:
     """The largest, in which cells under one unit count for less."""
-    floor = tol.LEAST_WEIGHT * jnp.minimum(problem.mass(old.m), old.unit)
-    weights = jnp.maximum(tables.targets(old.barrier), floor)
-    return jnp.sqrt((move**2 * jnp.minimum(weights / old.unit, 1.0)).max(0))
+    floor = tol.LEAST_WEIGHT * xp.minimum(problem.mass(old.m), old.unit)
+    weights = xp.maximum(tables.targets(old.barrier), floor)
+    return xp.sqrt((move**2 * xp.minimum(weights / old.unit, 1.0)).max(0))
 
 
 def _at_last_barrier(state: State) -> Flags:
@@ -94,7 +94,7 @@ def _at_last_barrier(state: State) -> Flags:
 def _is_stationary(tables: Tables, old: State, error: Values, second_order: bool) -> Flags:
     """A negligible step means that the likelihood is stationary, and that each vanishing cell is
     μ over its multiplier, which is therefore positive."""
-    negligible = error < tol.STEP * jnp.sqrt(jnp.maximum(old.unit / tables.size, 1.0))
+    negligible = error < tol.STEP * xp.sqrt(xp.maximum(old.unit / tables.size, 1.0))
     stationary = _at_last_barrier(old) & negligible
     if second_order:
         return stationary
@@ -105,8 +105,8 @@ def _is_stationary(tables: Tables, old: State, error: Values, second_order: bool
 
 def _is_feasible(tables: Tables, direction: Direction, stationary: Flags) -> Flags:
     """Do the constraints hold, or will they after the last step?"""
-    reach = jnp.where(stationary, 2 * jnp.sqrt(dot(direction.step, direction.step)), 0.0)
-    return direction.misfit < tol.FEASIBLE * jnp.sqrt(tables.size) + reach
+    reach = xp.where(stationary, 2 * xp.sqrt(dot(direction.step, direction.step)), 0.0)
+    return direction.misfit < tol.FEASIBLE * xp.sqrt(tables.size) + reach
 
 
 def _crushes_a_slack(problem: Problem, old: State, new: State) -> Flags:
@@ -119,7 +119,7 @@ def _is_slow(old: State, error: Values) -> Flags:
 
 def _is_hopeless(tables: Tables, new: State, direction: Direction) -> Flags:
     return (new.iterations >= tol.PATIENCE) & (
-        direction.misfit > tol.HOPELESS * jnp.sqrt(tables.size)
+        direction.misfit > tol.HOPELESS * xp.sqrt(tables.size)
     )
 
 
@@ -137,9 +137,9 @@ def _newton_move(
     whole = (size < tol.SMALL_MOVE) | (old.status != RUNNING)
     m, length = line_search(problem, tables, old.m, direction, whole)
     stalled = (~whole & (length * size <= tol.SHORTEST)) | (m < tol.STARVED * tables.counts).any(0)
-    stalled |= ~finite & jnp.isfinite(direction.frame.values.sum(0)) & (old.iterations > 0)
+    stalled = stalled | ~finite & xp.isfinite(direction.frame.values.sum(0)) & (old.iterations > 0)
     lower = ~_at_last_barrier(old) & (
-        size < jnp.where(direction.trusted, tol.CENTRED, tol.SMALL_MOVE)
+        size < xp.where(direction.trusted, tol.CENTRED, tol.SMALL_MOVE)
     )
 
     # Rounding in the functions can hide the smallest cells, as in 1 - p. Then the steps stop
@@ -147,15 +147,15 @@ def _newton_move(
     coarsest = tol.COARSEST_UNIT * tables.size
     noisy = _is_only_noise(tables, old, new, direction) & ~lower & (old.unit < coarsest)
     lost = ~finite & (old.barrier < tol.FINAL_BARRIER * coarsest) & (old.iterations > 0)
-    coarsen = jnp.where(
+    coarsen = xp.where(
         lost,
         tol.BACK_UP * old.barrier / (tol.FINAL_BARRIER * old.unit),
-        jnp.where(noisy, tol.COARSENING, 1),
+        xp.where(noisy, tol.COARSENING, 1),
     )
     new = new._replace(
         m=m,
-        rate=jnp.where(lost, old.rate, new.rate),
-        error=jnp.where(lower | lost, jnp.inf, new.error),
+        rate=xp.where(lost, old.rate, new.rate),
+        error=xp.where(lower | lost, xp.inf, new.error),
     )
     new = follow_path(problem, tables, new, size, lower, coarsen)
     return new, stalled & ~lost & ~noisy, finite | lost | stalled

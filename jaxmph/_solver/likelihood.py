@@ -8,14 +8,15 @@ from types import ModuleType
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
+import jax.core
 import numpy as np
 from jax import Array
 from jaxtyping import Float, PyTree
 
 from .. import _tolerances as tol
-from .._runtime.arrays import AnyArray, RowValues, Values, VariableFlags, Variables
-from .._runtime.lanes import log
+from .._runtime import lanes
+from .._runtime.arrays import AnyArray, RowValues, Values, VariableFlags, Variables, array_module
+from .._runtime.namespace import xp
 
 
 class Value(NamedTuple):
@@ -67,40 +68,43 @@ class Tables(NamedTuple):
 
     @property
     def smallest_count(self) -> Values:
-        smallest = jnp.where(self.empty, self.size, self.counts).min(0)
-        return jnp.maximum(smallest, tol.LEAST_UNIT * self.size)
+        smallest = xp.where(self.empty, self.size, self.counts).min(0)
+        return xp.maximum(smallest, tol.LEAST_UNIT * self.size)
 
     def pseudo_counts(self, barrier: Values) -> Variables:
-        return jnp.where(self.empty, barrier, 0.0)
+        return xp.where(self.empty, barrier, 0.0)
 
     def targets(self, barrier: Values) -> Variables:
         """The likelihood with its barrier is Σ (targets log m - m)."""
         return self.counts + self.pseudo_counts(barrier)
 
 
+def _log(x: AnyArray) -> Array:
+    return lanes.log(x) if isinstance(x, jax.core.Tracer) else array_module(x).log(x)
+
+
 def gain(targets: Variables, m: Variables, trial: Variables, added_mass: Variables) -> Values:
     """The rise in that likelihood from ``m`` to ``trial``."""
-    return (targets * log(trial / m) - added_mass).sum(0)
+    return (targets * _log(trial / m) - added_mass).sum(0)
 
 
-def deviance_terms(y: AnyArray, m: AnyArray, xp: ModuleType = jnp) -> AnyArray:
+def deviance_terms(y: AnyArray, m: AnyArray, library: ModuleType = xp) -> AnyArray:
     """Each cell's share of G², in a form that loses no digits when huge counts fit closely."""
-    ratio = xp.where(y > 0, m / xp.where(y > 0, y, 1.0), 1.0)
-    logs = log(ratio) if xp is jnp else np.log(ratio)
-    return 2 * xp.where(y > 0, y * ((ratio - 1) - logs), m)
+    ratio = library.where(y > 0, m / library.where(y > 0, y, 1.0), 1.0)
+    return 2 * library.where(y > 0, y * ((ratio - 1) - _log(ratio)), m)
 
 
 def deviance(y: Variables, m: Variables) -> Values:
-    return jnp.sum(deviance_terms(y, m), 0)
+    return xp.sum(deviance_terms(y, m), 0)
 
 
-def special_functions(xp: ModuleType) -> ModuleType:
-    return jax.scipy.special if xp is jnp else importlib.import_module("scipy.special")
+def special_functions(library: ModuleType) -> ModuleType:
+    return importlib.import_module("scipy.special") if library is np else jax.scipy.special
 
 
-def log_poisson(y: AnyArray, m: AnyArray, xp: ModuleType) -> AnyArray:
+def log_poisson(y: AnyArray, m: AnyArray, library: ModuleType) -> AnyArray:
     """The log of each Poisson probability; Stirling's series keeps the digits of huge counts."""
-    big, safe = xp.maximum(y, tol.STIRLING), xp.where(y > 0, y, 1.0)
-    series = -xp.log(2 * xp.pi * big) / 2 - 1 / (12 * big) + 1 / (360 * big**3)
-    exact = y * xp.log(safe) - y - special_functions(xp).gammaln(y + 1)
-    return xp.where(y > tol.STIRLING, series, exact) - deviance_terms(y, m, xp) / 2
+    big, safe = library.maximum(y, tol.STIRLING), library.where(y > 0, y, 1.0)
+    series = -library.log(2 * library.pi * big) / 2 - 1 / (12 * big) + 1 / (360 * big**3)
+    exact = y * library.log(safe) - y - special_functions(library).gammaln(y + 1)
+    return library.where(y > tol.STIRLING, series, exact) - deviance_terms(y, m, library) / 2

@@ -1,38 +1,46 @@
 """Linear algebra across a chunk of tables, where LAPACK would make one small call for each."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from .. import _tolerances as tol
-from .._runtime.compiled import settled
+from .._runtime.namespace import for_loop, on_numpy, scan, settled, while_loop, xp
 
 DENSE = 128  # more variables than this never get a square matrix
 MOST_CONJUGATE_STEPS = 300
 # One table has no others to vectorise across, so past these sizes a library or a loop is faster.
 LIBRARY_SIZE, UNROLLED_SIZE = 2048, 16384
 UNROLLED_ROWS, UNROLLED_ALONE = 32, 6
+FEW_TABLES = 16  # NumPy's loops across fewer are too short, so BLAS takes each in turn
 Pair = tuple[Array, Array]
 
 
 def dot(a: Array, b: Array) -> Array:
     """Inner products over the cells."""
+    if on_numpy() and max(a.size, b.size) > LIBRARY_SIZE:  # with no array of the products
+        return np.einsum("...cb,...cb->...b", a, b)
     return (a * b).sum(-2)
 
 
 def patternless(size: int) -> Array:
     """A fixed column between -1 and 1, which no symmetry of a table can share."""
-    return jnp.sin(jnp.arange(1.0, size + 1) ** 2)[:, None]
+    return xp.sin(xp.arange(1.0, size + 1) ** 2)[:, None]
 
 
 def apply(matrix: Array, vectors: Array) -> Array:
     """(r, c, B) times (..., c, B), table by table."""
-    if matrix.shape[-1] == 1 and matrix.size > LIBRARY_SIZE:
+    if matrix.shape[-1] == vectors.shape[-1] == 1 and (on_numpy() or matrix.size > LIBRARY_SIZE):
         return (vectors[..., 0] @ matrix[..., 0].T)[..., None]
+    if on_numpy() and vectors.shape[-1] < FEW_TABLES:
+        stacked = vectors.reshape(math.prod(vectors.shape[:-2]), *vectors.shape[-2:])
+        left, right = (np.ascontiguousarray(x.transpose(2, 0, 1)) for x in (stacked, matrix))
+        product = np.ascontiguousarray((left @ right.swapaxes(1, 2)).transpose(1, 2, 0))
+        return product.reshape(*vectors.shape[:-2], *product.shape[1:])
     return dot(matrix, vectors[..., None, :, :])
 
 
@@ -43,9 +51,11 @@ def orthonormalise(rows: Array, lengths: Array, rank: int | None = None) -> tupl
     only that many rows are used, the most independent first.
     """
     count, alone = len(rows), rows.shape[-1] == 1
-    transform = jnp.broadcast_to(np.eye(count)[:, :, None], (count, count, rows.shape[-1]))
+    transform = xp.broadcast_to(np.eye(count)[:, :, None], (count, count, rows.shape[-1]))
     if count == 0 or rank == 0:
         return rows[:0], transform[:0]
+    if rank is None and on_numpy():
+        return _by_halves(rows, transform, lengths)
     if rank is None and count <= (
         UNROLLED_ALONE if alone and rows.size < UNROLLED_SIZE else UNROLLED_ROWS
     ):
@@ -57,16 +67,16 @@ def orthonormalise(rows: Array, lengths: Array, rank: int | None = None) -> tupl
         if rank is None:
             row = tuple(x[index][None] for x in (*rest, lengths))
         else:
-            kept = dot(rest[0], rest[0]) / jnp.where(lengths > 0, lengths**2, 1.0)
+            kept = dot(rest[0], rest[0]) / xp.where(lengths > 0, lengths**2, 1.0)
             chosen = np.arange(count)[:, None] == kept.argmax(0)
             row = (
-                *(jnp.where(chosen[:, None], x, 0.0).sum(0)[None] for x in rest),
+                *(xp.where(chosen[:, None], x, 0.0).sum(0)[None] for x in rest),
                 (chosen * lengths).sum(0)[None],
             )
         unit = _by_halves(*row)
         return _without(unit, rest), (unit[0][0], unit[1][0])
 
-    return lax.scan(next_row, (rows, transform), jnp.arange(rank or count))[1]
+    return scan(next_row, (rows, transform), rank or count)
 
 
 def _by_halves(rows: Array, transform: Array, lengths: Array) -> Pair:
@@ -74,12 +84,12 @@ def _by_halves(rows: Array, transform: Array, lengths: Array) -> Pair:
     if len(rows) == 1:
         square = dot(rows, rows)
         independent = square > (tol.DEPENDENT * lengths) ** 2
-        scale = jnp.where(independent, lax.rsqrt(jnp.where(independent, square, 1.0)), 0.0)[:, None]
+        scale = xp.where(independent, 1 / xp.sqrt(xp.where(independent, square, 1.0)), 0.0)[:, None]
         return settled(rows * scale), settled(transform * scale)
     half = len(rows) // 2
     first = _by_halves(rows[:half], transform[:half], lengths[:half])
     second = _by_halves(*_without(first, (rows[half:], transform[half:])), lengths[half:])
-    basis, transform = (settled(jnp.concatenate(each)) for each in zip(first, second, strict=True))
+    basis, transform = (settled(xp.concatenate(each)) for each in zip(first, second, strict=True))
     return basis, transform
 
 
@@ -96,12 +106,12 @@ def _without(basis: Pair, rest: Pair) -> Pair:
 def _orthonormalise_one(rows: Array, lengths: Array) -> tuple[Array, Array]:
     """The same by LAPACK, for one large matrix. A little padding absorbs dependent rows."""
     padding = (
-        tol.PADDING * tol.DEPENDENT * jnp.maximum(lengths, jnp.sqrt((rows**2).sum(1)))
+        tol.PADDING * tol.DEPENDENT * xp.maximum(lengths, xp.sqrt((rows**2).sum(1)))
         + tol.TINY_LENGTH
     )
-    triangle = jnp.linalg.qr(jnp.concatenate([rows.T, jnp.diag(padding)]), mode="r")
-    transform = solve_triangular(triangle, jnp.eye(len(rows))).T
-    transform *= (abs(transform * padding).max(1) < tol.PADDING)[:, None]
+    triangle = xp.linalg.qr(xp.concatenate([rows.T, xp.diag(padding)]), mode="r")
+    transform = solve_triangular(triangle, xp.eye(len(rows))).T
+    transform = transform * (abs(transform * padding).max(1) < tol.PADDING)[:, None]
     return (transform @ rows)[..., None], transform[..., None]
 
 
@@ -116,11 +126,11 @@ def solve_projected(
     size = right.shape[1]
     if size > DENSE:
         # A generic right side makes the iteration meet negative curvature that symmetry hides.
-        probe = jnp.broadcast_to(patternless(size), right.shape[1:])
-        right = jnp.concatenate([right, probe[None]])
+        probe = xp.broadcast_to(patternless(size), right.shape[1:])
+        right = xp.concatenate([right, probe[None]])
         solution, definite = _conjugate_gradients(operator, project, project(right))
         return project(solution[:-1]), definite.all(0)
-    eye = settled(jnp.broadcast_to(np.eye(size)[:, :, None], (size, *right.shape[1:])))
+    eye = settled(xp.broadcast_to(np.eye(size)[:, :, None], (size, *right.shape[1:])))
     matrix = settled(
         project(settled(settled(project(settled(operator(eye) - eye))).swapaxes(0, 1))) + eye
     )
@@ -139,16 +149,16 @@ def _eliminate(matrix: Array, right: Array) -> tuple[Array, Array]:
     def eliminate(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         columns, definite = state
         column = columns[j]
-        least = jnp.where(index > j, column**2, 0.0).max(0) / bound
-        definite &= column[j] - least > tol.NEGATIVE
-        raised = jnp.maximum(jnp.maximum(abs(column[j]), 2 * least), tol.RAISED_PIVOT)
-        pivot = jnp.where(definite, jnp.maximum(column[j], tol.LEAST_PIVOT), raised)
+        least = xp.where(index > j, column**2, 0.0).max(0) / bound
+        definite = definite & (column[j] - least > tol.NEGATIVE)
+        raised = xp.maximum(xp.maximum(abs(column[j]), 2 * least), tol.RAISED_PIVOT)
+        pivot = xp.where(definite, xp.maximum(column[j], tol.LEAST_PIVOT), raised)
         row = columns[:, j][:, None] / pivot
         row, column = settled(row), settled(column)
-        return settled(jnp.where(index == j, row, columns - row * column)), definite
+        return settled(xp.where(index == j, row, columns - row * column)), definite
 
-    start = jnp.concatenate([matrix, right]), jnp.ones_like(bound, bool)
-    columns, definite = lax.fori_loop(0, size, eliminate, start, unroll=2)
+    start = xp.concatenate([matrix, right]), xp.ones_like(bound, bool)
+    columns, definite = for_loop(size, eliminate, start, unroll=2)
     return columns[size:], definite
 
 
@@ -172,18 +182,16 @@ def _conjugate_gradients(
         image, square = operator(heading), dot(old.residual, old.residual)
         curvature, length = dot(heading, image), dot(heading, heading)
         definite = old.definite & (~running | (curvature > tol.NEGATIVE * length))
-        curvature = jnp.where(
-            definite, curvature, jnp.maximum(-curvature, tol.RAISED_PIVOT * length)
-        )
-        distance = jnp.where(
-            running, square / jnp.maximum(curvature, tol.LEAST_PIVOT * length), 0.0
-        )[:, None]
+        curvature = xp.where(definite, curvature, xp.maximum(-curvature, tol.RAISED_PIVOT * length))
+        distance = xp.where(running, square / xp.maximum(curvature, tol.LEAST_PIVOT * length), 0.0)[
+            :, None
+        ]
         residual = project(old.residual - distance * image)
         left = dot(residual, residual)
         return _Conjugate(
             solution=old.solution + distance * heading,
             residual=residual,
-            heading=residual + jnp.where(running, left / square, 0.0)[:, None] * heading,
+            heading=residual + xp.where(running, left / square, 0.0)[:, None] * heading,
             running=running & definite & (left > target),
             definite=definite,
             steps=old.steps + 1,
@@ -193,7 +201,7 @@ def _conjugate_gradients(
         return state.running.any() & (state.steps < MOST_CONJUGATE_STEPS)
 
     start = _Conjugate(
-        jnp.zeros_like(right), right, right, target > 0, jnp.ones_like(target, bool), 0
+        xp.zeros_like(right), right, right, target > 0, xp.ones_like(target, bool), 0
     )
-    end = lax.while_loop(unfinished, step, start)
+    end = while_loop(unfinished, step, start)
     return end.solution, end.definite

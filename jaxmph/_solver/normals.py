@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax.numpy as jnp
 from jax import Array
 
 from .. import _tolerances as tol
 from .._runtime.arrays import AnyArray, Gradients
-from .._runtime.compiled import settled
+from .._runtime.namespace import settled, xp
 from .linalg import apply, dot, orthonormalise
 
 Project = Centre = Callable[[Array], Array]
@@ -29,12 +28,12 @@ class DenseNormals(NamedTuple):
         basis, transform = orthonormalise(rows, lengths, rank)
         if rank:
             # A subset of redundant constraints can hold where the rest fail, so fit all of them.
-            scale = jnp.where(lengths > 0, 1 / jnp.where(lengths > 0, lengths, 1.0), 0.0)
+            scale = xp.where(lengths > 0, 1 / xp.where(lengths > 0, lengths, 1.0), 0.0)
             overlaps = apply(rows, basis) * scale
-            transform = orthonormalise(overlaps, jnp.zeros_like(basis[:, 0]))[0] * scale
+            transform = orthonormalise(overlaps, xp.zeros_like(basis[:, 0]))[0] * scale
             basis = apply(rows.swapaxes(0, 1), transform)
         if careful or rank:
-            basis, again = orthonormalise(project(basis), jnp.ones_like(basis[:, 0]))
+            basis, again = orthonormalise(project(basis), xp.ones_like(basis[:, 0]))
             transform = apply(transform.swapaxes(0, 1), again)
         return cls(basis, transform)
 
@@ -51,6 +50,10 @@ class DenseNormals(NamedTuple):
 
     def whiten(self, values: Array) -> Array:
         return apply(self.transform, values)
+
+    def weigh(self, coordinates: Array) -> Array:
+        """The transpose of ``whiten``."""
+        return apply(self.transform.swapaxes(0, 1), coordinates)
 
     def leverage(self, centre: Centre, _: Array) -> Array:
         """The diagonal of the projection on the normals, between two applications of ``centre``.
@@ -75,10 +78,10 @@ class LinkNormals(NamedTuple):
     def of(cls, rows: Gradients, span: AnyArray, groups: int, careful: bool) -> "LinkNormals":
         """``rows`` (slots, cells, B) overlays the groups' gradients; ``span`` is a basis of X."""
         rows = _split(rows, groups)
-        local = DenseNormals.of(rows, jnp.sqrt(dot(rows, rows)), lambda x: x, None, careful)
-        columns = jnp.broadcast_to(span.T[:, :, None], (*span.T.shape, rows.shape[-1] // groups))
+        local = DenseNormals.of(rows, xp.sqrt(dot(rows, rows)), lambda x: x, None, careful)
+        columns = xp.broadcast_to(span.T[:, :, None], (*span.T.shape, rows.shape[-1] // groups))
         columns = _join(local.whiten(_split(columns, groups)), groups)
-        freed = DenseNormals.of(columns, jnp.zeros_like(columns[:, 0]), lambda x: x, None, careful)
+        freed = DenseNormals.of(columns, xp.zeros_like(columns[:, 0]), lambda x: x, None, careful)
         return cls(local, freed.basis, groups)
 
     @property
@@ -93,6 +96,9 @@ class LinkNormals(NamedTuple):
 
     def whiten(self, values: Array) -> Array:
         return self._bind(self._locally(self.local.whiten, values))
+
+    def weigh(self, coordinates: Array) -> Array:
+        return self._locally(self.local.weigh, self._bind(coordinates))
 
     def leverage(self, centre: Centre, everything: Array) -> Array:
         held = _join(self.local.basis, self.groups)
@@ -121,8 +127,8 @@ class SpanNormals(NamedTuple):
 
     @classmethod
     def of(cls, columns: Array, keep_totals: Project) -> "SpanNormals":
-        lengths = jnp.sqrt(dot(columns, columns))
-        columns = jnp.where(has_effect(lengths)[:, None], columns, 0.0)
+        lengths = xp.sqrt(dot(columns, columns))
+        columns = xp.where(has_effect(lengths)[:, None], columns, 0.0)
         lengths = tol.LOOSE_RANK * lengths  # θ is found less exactly than a table
         return cls(DenseNormals.of(columns, lengths, keep_totals, None, careful=True), keep_totals)
 
@@ -138,6 +144,9 @@ class SpanNormals(NamedTuple):
 
     def whiten(self, values: Array) -> Array:
         return values
+
+    def weigh(self, coordinates: Array) -> Array:
+        return coordinates
 
     def leverage(self, centre: Centre, everything: Array) -> Array:
         return everything - self.freed.leverage(centre, everything)

@@ -1,10 +1,10 @@
 """Where attempts start, and which maxima may be only local."""
 
-import jax.numpy as jnp
 from jax import Array
 
 from .. import _tolerances as tol
 from .._runtime.arrays import Values, Variables
+from .._runtime.namespace import xp
 from .barrier import State
 from .frame import frame_at
 from .likelihood import Tables
@@ -24,19 +24,20 @@ MOST_ATTEMPTS = 31  # for a table that has several maxima, or none so far
 
 def scatter(size: int, seed: Array | int) -> Array:
     """Fixed noise of about unit variance for each cell; seeds come in opposite pairs."""
-    index = jnp.arange(1.0, size + 1)[:, None]
+    index = xp.arange(1.0, size + 1)[:, None]
     pair = seed // 2 + 1
     # Squares times an irrational number spread evenly; the logit gives them long tails.
     uniform = 0.005 + 0.99 * ((index + 0.37 * pair) ** 2 * (0.618034 + 0.414214 * pair) % 1)
-    return (0.6 - 1.2 * (seed % 2)) * jnp.log(uniform / (1 - uniform))
+    return (0.6 - 1.2 * (seed % 2)) * xp.log(uniform / (1 - uniform))
 
 
 def first_state(
     problem: Problem, tables: Tables, start: Array | None, best: Variables, attempt: Array | int
 ) -> State:
+    """``attempt`` is SCORING, or else has a number for each table."""
     y, unit = tables.counts, tables.smallest_count
     if problem.seeks_end:  # the barrier's last mass must be nothing beside the test
-        unit = jnp.minimum(unit, tol.COARSEST_AT_END * tables.end.critical)
+        unit = xp.minimum(unit, tol.COARSEST_AT_END * tables.end.critical)
     barrier = tol.FINAL_BARRIER * unit
     scoring = isinstance(attempt, int)
     if scoring:
@@ -45,29 +46,29 @@ def first_state(
         # The pseudo-counts must not outweigh the data, nor the test statistic at an end.
         empty, room = tables.empty.sum(0), tables.size
         if problem.seeks_end:
-            room = jnp.minimum(room, tables.end.critical / 4)
-        filler = jnp.minimum(tol.FILLER * unit, room / jnp.maximum(empty, 1))
+            room = xp.minimum(room, tables.end.critical / 4)
+        filler = xp.minimum(tol.FILLER * unit, room / xp.maximum(empty, 1))
         # A high barrier would lead every start to the same maximum.
-        lowered = filler * 0.1 ** jnp.where(attempt < SCATTERED, 2, 1 + attempt % 3)
-        first = jnp.where(attempt > FROM_ANCHOR, lowered, filler)
-        barrier = jnp.where(empty > 0, jnp.maximum(first, barrier), barrier)
+        lowered = filler * 0.1 ** xp.where(attempt < SCATTERED, 2, 1 + attempt % 3)
+        first = xp.where(attempt > FROM_ANCHOR, lowered, filler)
+        barrier = xp.where(empty > 0, xp.maximum(first, barrier), barrier)
     m = tables.targets(filler)
     if start is not None:
-        m = jnp.where(attempt <= NEWTON, jnp.maximum(start, jnp.minimum(m, filler)), m)
+        m = xp.where(attempt <= NEWTON, xp.maximum(start, xp.minimum(m, filler)), m)
     if not scoring:
-        m = jnp.where(attempt == FROM_ANCHOR, problem.anchor[:, None], m)
+        m = xp.where(attempt == FROM_ANCHOR, problem.anchor[:, None], m)
         if problem.geometry == "curved":
             moved = _with_next_cell(problem, tables, best, unit, attempt - NEXT_CELL)
-            m = jnp.where(attempt >= NEXT_CELL, moved, m)
-        scattered = (y + 0.5 * unit) * jnp.exp(tol.SCATTER * scatter(len(y), attempt - SCATTERED))
-        m = jnp.where(attempt >= SCATTERED, scattered, m)
+            m = xp.where(attempt >= NEXT_CELL, moved, m)
+        scattered = (y + 0.5 * unit) * xp.exp(tol.SCATTER * scatter(len(y), attempt - SCATTERED))
+        m = xp.where(attempt >= SCATTERED, scattered, m)
     # A symmetric start could lead straight to a saddle.
     m = problem.rescale(m * (1 + tol.JITTER * scatter(len(y), 0)), tables)
     m, leeway = _with_slacks(problem, tables, m) if problem.slacks else (m, m[:0])
-    zero, far = jnp.zeros_like(unit), jnp.full_like(unit, jnp.inf)
+    zero, far = xp.zeros_like(unit), xp.full_like(unit, xp.inf)
     return State(
         m=m,
-        rate=jnp.zeros_like(m),
+        rate=xp.zeros_like(m),
         unit=unit,
         barrier=barrier,
         error=far,
@@ -76,8 +77,8 @@ def first_state(
         nearest=far,
         least_slope=zero,
         g2=zero,
-        iterations=jnp.zeros(unit.shape, jnp.int32),
-        status=jnp.full(unit.shape, RUNNING, jnp.int32),
+        iterations=xp.zeros(unit.shape, xp.int32),
+        status=xp.full(unit.shape, RUNNING, xp.int32),
         leeway=leeway,
     )
 
@@ -87,11 +88,11 @@ def _with_next_cell(
 ) -> Array:
     """A vanishing cell is μ over its multiplier, so the largest came nearest to getting mass."""
     empty = tables.empty & problem.is_cell
-    nearness = jnp.where(empty & (best < tol.GONE_CELL * unit), best, 0.0)
-    index = jnp.arange(len(best))[:, None]
+    nearness = xp.where(empty & (best < tol.GONE_CELL * unit), best, 0.0)
+    index = xp.arange(len(best))[:, None]
     for skipped in range(SCATTERED - NEXT_CELL - 1):
-        nearness = jnp.where((skipped < rank) & (index == nearness.argmax(0)), 0.0, nearness)
-    return jnp.where(empty, unit * jnp.where(index == nearness.argmax(0), 2.0, tol.REFILL), best)
+        nearness = xp.where((skipped < rank) & (index == nearness.argmax(0)), 0.0, nearness)
+    return xp.where(empty, unit * xp.where(index == nearness.argmax(0), 2.0, tol.REFILL), best)
 
 
 def _with_slacks(problem: Problem, tables: Tables, m: Variables) -> tuple[Array, Array]:
@@ -102,10 +103,10 @@ def _with_slacks(problem: Problem, tables: Tables, m: Variables) -> tuple[Array,
     cells = problem.mass(m)
     values, jacobian = problem.linearise(cells, tables)
     own = slice(problem.rows - problem.slacks, problem.rows)
-    spread = jnp.sqrt(dot(jacobian[own], cells * jacobian[own]))
-    spread = jnp.where(spread > 0, spread, 1.0)
-    m = jnp.concatenate([m[: problem.cells], jnp.maximum(values[own], spread)])
-    return m, tol.LEEWAY * spread / jnp.sqrt(tables.size)
+    spread = xp.sqrt(dot(jacobian[own], cells * jacobian[own]))
+    spread = xp.where(spread > 0, spread, 1.0)
+    m = xp.concatenate([m[: problem.cells], xp.maximum(values[own], spread)])
+    return m, tol.LEEWAY * spread / xp.sqrt(tables.size)
 
 
 def near_data(tables: Tables, state: State) -> Array:
@@ -121,18 +122,18 @@ def lagrangian_is_concave(problem: Problem, tables: Tables, m: Variables, barrie
     """
     y = tables.counts
     targets = tables.targets(barrier)
-    frame = frame_at(problem, tables, m, jnp.maximum(problem.mass(m), targets), careful=True)
+    frame = frame_at(problem, tables, m, xp.maximum(problem.mass(m), targets), careful=True)
     curvature = problem.curvature(
         m, tables, frame.multipliers((targets - problem.mass(m)) / frame.root)
     )
     unit = tables.smallest_count
-    reach = jnp.maximum(m, y) + unit
-    least = jnp.where(y > 0, y / reach**2, jnp.minimum(targets / m, tol.STIFFEST) / unit)
-    stretch = problem.mass(jnp.sqrt(reach))
+    reach = xp.maximum(m, y) + unit
+    least = xp.where(y > 0, y / reach**2, xp.minimum(targets / m, tol.STIFFEST) / unit)
+    stretch = problem.mass(xp.sqrt(reach))
     share = problem.where_held(stretch / problem.strata.total(reach), 0.0)
     flat = frame._replace(stretch=stretch, share=share)
 
     def operator(u: Array) -> Array:
         return least * reach * u - stretch * curvature(stretch * u)
 
-    return solve_projected(operator, flat.keep_totals, jnp.zeros((0, *m.shape)))[1]
+    return solve_projected(operator, flat.keep_totals, xp.zeros((0, *m.shape)))[1]

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .. import _tolerances as tol
-from .._runtime.lanes import per_table
+from .equations import Function, values_at
 from .likelihood import deviance
-from .problem import Function, Problem
+from .problem import Problem
 from .schedule import Solution
 from .status import RUNNING, Status
 
@@ -50,7 +50,7 @@ def solve_parametric(problem: Problem, counts: Array, budget: int) -> tuple[Solu
     best, rival = jax.vmap(fit, -1, -1)(
         counts, jnp.broadcast_to(tables.totals, counts.shape) * (problem.strata.total(counts) > 0)
     )
-    m, unit = per_table(family)(best.theta) * tables.totals, tables.smallest_count
+    m, unit = values_at(family, best.theta) * tables.totals, tables.smallest_count
     barrier = tol.FINAL_BARRIER * unit
     vanishing = tables.empty & (m < tol.FITTED_ZERO * tables.size)
     # An empty stratum tells nothing, so it takes no part in df or standard errors.

@@ -6,20 +6,19 @@ from typing import Literal
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float, PyTree
+from jaxtyping import Float
 
 from .._runtime.arrays import AnyArray, Values, Variables, array_module
-from .._runtime.lanes import per_table
-from .kinks import Smoothness, on_piece
+from .._runtime.namespace import xp
+from .._runtime.per_table import per_direction, per_table
+from .equations import Equations, Function, with_jacobian
+from .kinks import Smoothness
 from .likelihood import Tables
 from .linalg import DENSE
 from .sampling import Sampling
 
-# A function of the cells. As part of a problem it is a pytree, so that its arrays are data.
-Function = Callable[[Array], Array]
 Geometry = Literal["linear", "loglinear", "curved"]
 STATE_VECTORS = 8  # arrays of variables that any iteration holds
 
@@ -75,7 +74,9 @@ class AtEnd(eqx.Module):
     """The same at the value where a test of it reaches the tables' critical value."""
 
     statistic: Function
-    test: Callable[["Problem", Tables, Variables], Values] = eqx.field(static=True)
+    test: Callable[["Problem", Tables, Variables], tuple[Values, Variables]] = eqx.field(
+        static=True
+    )
 
 
 class Problem(Sampling):
@@ -130,9 +131,15 @@ class Problem(Sampling):
     def seeks_end(self) -> bool:
         return isinstance(self.goal, AtEnd)
 
-    def end_test(self, tables: Tables, m: Variables) -> Values:
+    def end_test(self, tables: Tables, m: Variables) -> tuple[Values, Variables]:
+        """The test statistic, and its gradient in m."""
         assert isinstance(self.goal, AtEnd)
         return self.goal.test(self, tables, m)
+
+    @property
+    def model(self) -> "Problem":
+        """With no statistic, and on all its pieces."""
+        return dataclasses.replace(self.confine(False), goal=Maximum())
 
     @property
     def is_free(self) -> bool:
@@ -195,80 +202,45 @@ class Problem(Sampling):
         resized = self.with_slacks(self.slacks - self.margins + margins)
         return dataclasses.replace(resized, confined=confined)
 
-    def functions(self, cells: Array) -> tuple[Array, ...]:
-        """The constraints at one table's scaled cells and, if there is one, the statistic."""
-        values = self.constraints(cells)
-        return (values, self.statistic(cells)) if self.has_statistic else (values,)
-
-    def rows_at(self, cells: PyTree, *piece: Array) -> tuple[Array, ...]:
-        """The same on the piece that it is confined to, whose margins end the constraints."""
-        if not self.confined:
-            return self.functions(cells)
-        choices, idle = piece
-        with on_piece(choices) as trail:
-            values, *statistic = self.functions(cells)
-        return jnp.concatenate([values, jnp.where(idle, 1.0, trail.margins)]), *statistic
-
-    def residuals(self, x: Array, *piece: Array) -> Array:
-        """Every constraint at one table's scaled variables, and then the statistic."""
-        values, *statistic = self.rows_at(x[: self.cells], *piece)
-        if self.slacks:
-            values -= jnp.pad(x[self.cells :], (len(values) - self.slacks, 0))
-        return jnp.concatenate([values, *statistic])
+    @property
+    def equations(self) -> Equations:
+        statistic = self.statistic if self.has_statistic else None
+        return Equations(
+            self.constraints, statistic, self.cells, self.slacks, self.confined, self.reverse
+        )
 
     def values(self, m: Variables, tables: Tables) -> Array:
         """The residuals, of shape (q, B)."""
-        return per_table(self.residuals)(m * self.scale(tables), *tables.piece)
+        return per_table(Equations.residuals, self.equations)(m * self.scale(tables), *tables.piece)
 
     def linearise(self, m: Variables, tables: Tables) -> tuple[Array, Array]:
         """The residuals and their Jacobian in m, of shape (q, variables, B)."""
         scale = self.scale(tables)
         if not self.grouped:
-            linearised = per_table(with_jacobian(self.residuals, self.reverse))
+            linearised = per_table(Equations.linearised, self.equations)
             values, jacobian = linearised(m * scale, *tables.piece)
             return values, jacobian * scale
-        groups, components = self.link.groups, len(self.link.span)
-
-        def overlaid(x: Array) -> Array:  # the groups share no cells, so one pass serves them all
-            link, statistic = jnp.split(self.residuals(x), [components])
-            return jnp.concatenate([link.reshape(groups, -1).sum(0), statistic])
-
-        jacobian = per_table(with_jacobian(overlaid, self.reverse))(m * scale)[1]
+        jacobian = per_table(_overlaid, self.equations, self.link)(m * scale)
         return self.values(m, tables), jacobian * scale
 
-    def force(self, x: Array, multipliers: Array, *piece: Array) -> Array:
-        """∇(λ'h) at one table's scaled variables."""
-        derivative = jax.grad if self.reverse else jax.jacfwd
-        return derivative(lambda x: jnp.sum(multipliers * self.residuals(x, *piece)))(x)
+    def force(self, m: Variables, tables: Tables, multipliers: Array) -> Array:
+        """∇(λ'h) in m."""
+        scale, force = self.scale(tables), per_table(Equations.force, self.equations)
+        return scale * force(m * scale, multipliers, *tables.piece)
 
     def curvature(self, m: Variables, tables: Tables, multipliers: Array) -> Function:
         """The map from directions (k, variables, B) to their products with ∇²(λ'h)."""
-        scale = self.scale(tables)
+        scale, bend = self.scale(tables), per_direction(Equations.bend, self.equations)
+        return lambda v: scale * bend(v * scale, m * scale, multipliers, *tables.piece)
 
-        def products(x: Array, multipliers: Array, directions: Array, *piece: Array) -> Array:
-            product = jax.linearize(lambda x: self.force(x, multipliers, *piece), x)[1]
-            return jax.vmap(product)(directions)
 
-        mapped = per_table(products)
-        return lambda v: scale * mapped(m * scale, multipliers, v * scale, *tables.piece)
+def _overlaid(equations: Equations, link: GroupedLink, x: Array) -> Array:
+    def overlaid(x: Array) -> Array:  # the groups share no cells, so one pass serves them all
+        own, statistic = xp.split(equations.residuals(x), [len(link.span)])
+        return xp.concatenate([own.reshape(link.groups, -1).sum(0), statistic])
+
+    return with_jacobian(overlaid, equations.reverse)(x)[1]
 
 
 def _no_constraints(x: Array) -> Array:
     return x[:0]
-
-
-def with_jacobian(function: Callable, reverse: bool) -> Callable[..., tuple[Array, Array]]:
-    """x ↦ (f(x), ∂f/∂x), in reverse mode where that is allowed and has fewer passes to make.
-
-    Further arguments are passed on to the function.
-    """
-
-    def evaluate(x: Array, *others: Array) -> tuple[Array, Array]:
-        if reverse:
-            values, pullback = jax.vjp(lambda x: function(x, *others), x)
-            if values.size <= x.size:
-                return values, jax.vmap(pullback)(np.eye(values.size))[0]
-        jacobian, values = jax.jacfwd(lambda x: (function(x, *others),) * 2, has_aux=True)(x)
-        return values, jacobian
-
-    return evaluate

@@ -7,13 +7,13 @@ A slack is an empty cell that costs nothing: g(m) â‰¥ 0 is g(m) - s = 0 with s â
 from typing import Literal
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import Bool
 
 from .. import _tolerances as tol
 from .._runtime.arrays import AnyArray, Variables
+from .._runtime.namespace import xp
 from .likelihood import Aim, Tables
 from .status import RUNNING, Status
 from .strata import Strata
@@ -41,16 +41,16 @@ class Sampling(eqx.Module):
 
     def mass(self, m: Variables) -> Array:
         """The expected counts among the variables."""
-        return jnp.where(self.is_cell, m, 0.0) if self.slacks else m
+        return xp.where(self.is_cell, m, 0.0) if self.slacks else m
 
     def tables(self, counts: Variables, aim: Aim = (), piece: tuple = ()) -> Tables:
         size = counts.sum(0)
         totals = self.strata.total(counts)
-        size = jnp.where(size > 0, size, 1.0)
-        return Tables(counts, jnp.where(totals > 0, totals, size), size, aim, piece)
+        size = xp.where(size > 0, size, 1.0)
+        return Tables(counts, xp.where(totals > 0, totals, size), size, aim, piece)
 
     def where_held(self, x: Array, otherwise: Array | float) -> Array:
-        return x if self.all_held else jnp.where(self.held[:, None], x, otherwise)
+        return x if self.all_held else xp.where(self.held[:, None], x, otherwise)
 
     def made_up(self, counts: Variables) -> Array:
         """The cells of empty strata whose totals are imposed. They hold mass only as a device."""
@@ -63,14 +63,14 @@ class Sampling(eqx.Module):
     def scale(self, tables: Tables) -> Array | float:
         """The factor that takes the variables to the functions' argument."""
         if self.argument == "counts" and self.strata.count > 1:
-            return jnp.where(self.made_up(tables.counts), tol.UNSEEN, 1.0)
+            return xp.where(self.made_up(tables.counts), tol.UNSEEN, 1.0)
         if self.argument != "probabilities":
             return 1.0
         # Dividing by the observed totals, which are imposed, keeps a linear function of p linear.
-        return jnp.where(self.is_cell, 1 / tables.totals, 1.0) if self.slacks else 1 / tables.totals
+        return xp.where(self.is_cell, 1 / tables.totals, 1.0) if self.slacks else 1 / tables.totals
 
     def input_status(self, counts: Variables) -> Array:
         """``RUNNING`` for the tables that can be fitted."""
         lacking = (self.needed[:, None] & (self.strata.total(counts) == 0)).any(0)
-        status = jnp.where(lacking, Status.EMPTY_STRATUM, RUNNING)
-        return jnp.where(((counts >= 0) & (counts < jnp.inf)).all(0), status, Status.INVALID_COUNTS)
+        status = xp.where(lacking, Status.EMPTY_STRATUM, RUNNING)
+        return xp.where(((counts >= 0) & (counts < xp.inf)).all(0), status, Status.INVALID_COUNTS)

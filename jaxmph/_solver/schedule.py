@@ -1,20 +1,21 @@
 """Solve a block of tables: scoring first, Newton for the rest, then restarts for the suspects.
 
-Called with data, each stage is compiled only when a table needs it.
+Called with data, each stage runs only if a table needs it.
 """
 
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Int
 
 from .. import _tolerances as tol
 from .._runtime.arrays import RowFlags, Rows, RowValues, array_module, is_traced, maybe_any
+from .._runtime.blocks import Sizes
 from .._runtime.chunks import choose, map_selected, tables_first, tables_last, update_selected
-from .._runtime.compiled import FEW_CELLS, compiled
+from .._runtime.namespace import on_numpy, while_loop, xp
+from .._runtime.stages import stage
 from . import optima
 from .barrier import State, take_limit
 from .check import last_check
@@ -24,6 +25,7 @@ from .problem import Problem
 from .status import RUNNING, SKIPPED, Status
 
 SCORING_BUDGET = 30
+SIDE_BY_SIDE = 11  # restarts of a table on NumPy, where more rows cost less than more steps
 
 
 class Block(NamedTuple):
@@ -50,25 +52,20 @@ class Solution(NamedTuple):
     suspect: RowFlags  # might the maximum have been only local?
 
 
-def is_quick(problem: Problem, selected: Array) -> bool:
-    return len(selected) == 1 and problem.cells < FEW_CELLS
-
-
 def solve_smooth(
     problem: Problem,
     block: Block,
     selected: Array,
     budget: int,
-    width: int,
+    sizes: Sizes,
     restart: Array | int,
     doubted: Array | None = None,
 ) -> Solution:
-    """Fit the selected tables of a block, ``width`` at a time, taking no heed of kinks.
+    """Fit the selected tables of a block, taking no heed of kinks.
 
     The ``doubted`` ones are restarted however good their first fit looks.
     """
-    how = {"width": width, "quick": is_quick(problem, selected)}
-    solution, unsolved = _score(problem, block, selected, budget, **how)
+    solution, unsolved = _score(problem, block, selected, budget=budget, sizes=sizes, busy=selected)
     if doubted is None and not (maybe_any(unsolved) or maybe_any(solution.suspect)):
         return solution
     if problem.is_free:
@@ -78,9 +75,20 @@ def solve_smooth(
     def phase(number: Array | int, carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
         solution, pending = carry
         if maybe_any(pending):
-            solution, pending = _newton(problem, block, solution, pending, number, budget, **how)
+            solution, pending = _newton(
+                problem,
+                block,
+                solution,
+                pending,
+                phase=number,
+                budget=budget,
+                sizes=sizes,
+                busy=pending,
+            )
         if curved and (is_traced(number) or number == 0) and maybe_any(solution.suspect):
-            solution, pending = _screen(problem, block, solution, pending, number, **how)
+            solution, pending = _screen(
+                problem, block, solution, pending, phase=number, sizes=sizes, busy=solution.suspect
+            )
         return solution, pending if doubted is None else pending | doubted
 
     phases = 1 + restart
@@ -92,28 +100,28 @@ def solve_smooth(
     return carry[0]
 
 
-@compiled("width")
+@stage("sizes")
 def _score(
-    problem: Problem, block: Block, selected: Array, budget: Array, width: int
+    problem: Problem, block: Block, selected: Array, budget: Array, sizes: Sizes
 ) -> tuple[Solution, Array]:
     """The solution so far, and the tables left for Newton."""
     y = block.counts
-    status = jnp.where(selected, problem.input_status(y.T), SKIPPED).astype(jnp.int32)
+    status = xp.where(selected, problem.input_status(y.T), SKIPPED).astype(xp.int32)
     wanted = status == RUNNING
     state = _blank(problem, y, status)
-    suspect = jnp.zeros_like(wanted)
+    suspect = xp.zeros_like(wanted)
     if problem.is_free:
         state = choose(wanted, _saturated(problem, y, state), state)
     elif not problem.slacks:
-        budget = jnp.minimum(budget, SCORING_BUDGET)
-        state = _attempt(problem, block, state, optima.SCORING, budget, width)
+        budget = xp.minimum(budget, SCORING_BUDGET)
+        state = _attempt(problem, block, state, optima.SCORING, budget, sizes)
         if problem.geometry == "curved":
             near = optima.near_data(problem.tables(y.T), tables_last(state))
             suspect = (state.status == Status.CONVERGED) & (~near | _never_cleared(problem, block))
     return _solution(state, suspect), wanted & (state.status != Status.CONVERGED)
 
 
-@compiled("width")
+@stage("sizes")
 def _newton(
     problem: Problem,
     block: Block,
@@ -121,42 +129,61 @@ def _newton(
     pending: Array,
     phase: Array,
     budget: Array,
-    width: int,
+    sizes: Sizes,
 ) -> tuple[Solution, Array]:
     """Phase 0 makes one attempt and phase 1 the restarts. Also gives the tables still unsolved."""
     curved = problem.geometry == "curved"
 
-    def attempt(carry: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
-        best, pending, number = carry
+    def wanted(best: Solution, pending: Array, number: Array) -> Array:
         solved = best.status == Status.CONVERGED
         zeros = (best.rate[:, : problem.cells] > 0).sum(1) if curved else 0
-        tried = pending & jnp.select(
+        return pending & xp.select(
             [number < optima.FROM_ANCHOR, number < optima.NEXT_CELL, number < optima.SCATTERED],
             [True, ~solved, solved & (zeros > number - optima.NEXT_CELL)],
             True,
         )
-        status = jnp.where(tried, RUNNING, SKIPPED).astype(jnp.int32)
-        state = _blank(problem, block.counts, status)
-        state = _attempt(problem, block, state._replace(m=best.m), number, budget, width)
-        new = _solution(state, tried & curved)
-        best = choose(tried, better(best, new, number == optima.NEWTON, block), best)
+
+    def goes_on(best: Solution, number: Array) -> Array:
         unsolved = best.status != Status.CONVERGED
-        rugged = (best.rival < jnp.inf) & (best.rival > best.g2 * (1 + tol.SAME_G2))
-        allowed = jnp.where(unsolved | rugged, optima.MOST_ATTEMPTS, optima.USUAL_ATTEMPTS)
+        rugged = (best.rival < xp.inf) & (best.rival > best.g2 * (1 + tol.SAME_G2))
+        allowed = xp.where(unsolved | rugged, optima.MOST_ATTEMPTS, optima.USUAL_ATTEMPTS)
         if not curved:
-            allowed = jnp.where(unsolved, optima.USUAL_ATTEMPTS, 0)
-        return best, pending & (phase > 0) & (number + 1 < allowed), number + 1
+            allowed = xp.where(unsolved, optima.USUAL_ATTEMPTS, 0)
+        return (phase > 0) & (number < allowed)
+
+    def attempts(carry: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
+        """Make the next few at once, and take their results as if they had come in turn."""
+        origin, pending, first = best, _, number = carry
+        ahead = range(SIDE_BY_SIDE if on_numpy() and phase > 0 and sizes.at_once > 1 else 1)
+        tried = [wanted(origin, pending, first + i) for i in ahead]
+        tried[1:] = [tried[i] & goes_on(origin, first + i) for i in ahead[1:]]
+        copies, m = jax.tree.map(lambda x: xp.concatenate([x] * len(ahead)), (block, origin.m))
+        status = xp.where(xp.concatenate(tried), RUNNING, SKIPPED).astype(xp.int32)
+        state = _blank(problem, copies.counts, status)._replace(m=m)
+        numbers = xp.concatenate([first + i for i in ahead])
+        state = _attempt(problem, copies, state, numbers, budget, sizes)
+        found = _solution(state, xp.concatenate(tried) & curved)
+        for i in ahead:
+            new = jax.tree.map(lambda x, i=i: x[i * len(first) : (i + 1) * len(first)], found)
+            due = pending & (number == first + i)
+            if i:  # unless it was made from a fit that has since been beaten, or was not made
+                fresh = (number >= optima.SCATTERED) | (best.g2 == origin.g2)
+                due = due & fresh & (tried[i] == wanted(best, pending, number))
+            best = choose(due & tried[i], better(best, new, number == optima.NEWTON, block), best)
+            number = number + due
+            pending = pending & (~due | goes_on(best, number))
+        return best, pending, number
 
     first = optima.FROM_ANCHOR if block.start is None else optima.FROM_DATA
-    start = solution, pending, jnp.where(phase == 0, optima.NEWTON, first)
-    solution = lax.while_loop(lambda carry: carry[1].any(), attempt, start)[0]
+    start = solution, pending, xp.full(len(pending), xp.where(phase == 0, optima.NEWTON, first))
+    solution = while_loop(lambda carry: carry[1].any(), attempts, start)[0]
     solution = failing(solution, _is_beaten(solution, block), Status.UNVERIFIED)
     return solution, pending & (solution.status != Status.CONVERGED)
 
 
-@compiled("width")
+@stage("sizes")
 def _screen(
-    problem: Problem, block: Block, solution: Solution, unsolved: Array, phase: Array, width: int
+    problem: Problem, block: Block, solution: Solution, unsolved: Array, phase: Array, sizes: Sizes
 ) -> tuple[Solution, Array]:
     """Clear the suspects that pass the test of curvature; give the tables to restart."""
 
@@ -166,7 +193,7 @@ def _screen(
         return optima.lagrangian_is_concave(problem, tables, solution.m, solution.barrier)
 
     tested = solution.suspect & ~unsolved & (phase == 0) & (not _never_cleared(problem, block))
-    suspect = solution.suspect & ~map_selected(concave, (block, solution), tested, width)
+    suspect = solution.suspect & ~map_selected(concave, (block, solution), tested, sizes)
     return solution._replace(suspect=suspect), unsolved | suspect
 
 
@@ -177,35 +204,37 @@ def _never_cleared(problem: Problem, block: Block) -> bool:
 
 
 def _attempt(
-    problem: Problem, block: Block, state: State, number: Array | int, budget: Array, width: int
+    problem: Problem, block: Block, state: State, number: Array | int, budget: Array, sizes: Sizes
 ) -> State:
     """Iterate the running tables to the end, gathering the stragglers of each pass."""
     second_order = not isinstance(number, int)
 
-    def update(state: State, block: Block, only_chunk: Array) -> State:
+    def update(state: State, data: tuple[Block, Array | None], leave: Array) -> State:
+        block, numbers = data
         tables = problem.tables(block.counts, block.aim, block.piece)
         fresh = (state.iterations == 0) & (state.status == RUNNING)
-        first = optima.first_state(problem, tables, block.start, state.m, number)
-        state = jax.tree.map(lambda a, b: jnp.where(fresh, a, b), first, state)
-        leave = jnp.where(only_chunk, 0, width // 3)
+        attempt = optima.SCORING if numbers is None else numbers
+        first = optima.first_state(problem, tables, block.start, state.m, attempt)
+        state = jax.tree.map(lambda a, b: xp.where(fresh, a, b), first, state)
         state = iterate(problem, tables, state, second_order, budget, leave)
         return last_check(problem, tables, take_limit(problem, tables, state), second_order)
 
     def one_pass(state: State) -> State:
-        return update_selected(update, state, block, state.status == RUNNING, width)
+        data = block, number if second_order else None
+        return update_selected(update, state, data, state.status == RUNNING, sizes)
 
-    if len(state.status) <= width:
+    if len(state.status) <= sizes.width and not on_numpy():
         return one_pass(state)
-    return lax.while_loop(lambda state: (state.status == RUNNING).any(), one_pass, state)
+    return while_loop(lambda state: (state.status == RUNNING).any(), one_pass, state)
 
 
 def _blank(problem: Problem, counts: Array, status: Array) -> State:
-    numbers = dict.fromkeys(State._fields, jnp.full(len(counts), np.nan))
-    cells = jnp.full(counts.shape, np.nan)
+    numbers = dict.fromkeys(State._fields, xp.full(len(counts), np.nan))
+    cells = xp.full(counts.shape, np.nan)
     return State(**numbers)._replace(
         m=cells,
         rate=cells,
-        iterations=jnp.zeros_like(status),
+        iterations=xp.zeros_like(status),
         status=status,
         leeway=cells[:, problem.cells :],
     )
@@ -216,14 +245,14 @@ def _saturated(problem: Problem, y: Array, state: State) -> State:
     tables = problem.tables(y.T)
     barrier = tol.FINAL_BARRIER * tables.smallest_count
     m = tables_first(tables.targets(barrier))
-    zero = jnp.zeros_like(barrier)
+    zero = xp.zeros_like(barrier)
     return state._replace(
         m=m,
         rate=tables.empty.T.astype(float),
         barrier=barrier,
         error=zero,
         g2=zero,
-        status=jnp.full_like(state.status, Status.CONVERGED),
+        status=xp.full_like(state.status, Status.CONVERGED),
     )
 
 
@@ -231,26 +260,26 @@ def _solution(state: State, suspect: Array) -> Solution:
     kept = {name: getattr(state, name) for name in Solution._fields if name in State._fields}
     solved = state.status == Status.CONVERGED
     return Solution(
-        **kept | {"g2": jnp.where(solved, state.g2, jnp.nan)},
-        rival=jnp.full_like(state.g2, jnp.inf),
-        unfinished=jnp.where(solved, jnp.nan, state.g2),
+        **kept | {"g2": xp.where(solved, state.g2, xp.nan)},
+        rival=xp.full_like(state.g2, xp.inf),
+        unfinished=xp.where(solved, xp.nan, state.g2),
         suspect=suspect,
     )
 
 
 def failing(solution: Solution, flags: RowFlags, status: Status) -> Solution:
     """Give the flagged tables this status, and no G²."""
-    xp = array_module((solution.status, flags))
+    library = array_module((solution.status, flags))
     return solution._replace(
-        status=xp.where(flags, status, solution.status).astype(solution.status.dtype),
-        g2=xp.where(flags, np.nan, solution.g2),
+        status=library.where(flags, status, solution.status).astype(solution.status.dtype),
+        g2=library.where(flags, np.nan, solution.g2),
     )
 
 
 def _is_beaten(solution: Solution, block: Block) -> Array:
     """Did an attempt give up at a table of the model that is clearly likelier than the fit?"""
     g2, size = solution.g2, block.counts.sum(1)
-    return solution.unfinished < g2 - tol.CLEARLY_LOWER * (1 + g2 + jnp.sqrt(g2 * size))
+    return solution.unfinished < g2 - tol.CLEARLY_LOWER * (1 + g2 + xp.sqrt(g2 * size))
 
 
 def is_higher(new: Solution, best: Solution, block: Block) -> Array:
@@ -269,12 +298,12 @@ def better(best: Solution, new: Solution, first: Array | bool, block: Block) -> 
     apart = (
         abs(new.m - best.m) > tol.APART * (new.m + best.m) + tol.APART_OVERALL * size[:, None]
     ).any(1)
-    loser = jnp.where(had & found & apart, jnp.where(wins, best.g2, new.g2), jnp.inf)
+    loser = xp.where(had & found & apart, xp.where(wins, best.g2, new.g2), xp.inf)
     # Of several failures, the one that got furthest is the most telling; they are in that order.
-    failure = jnp.where(first, new.status, jnp.minimum(best.status, new.status))
+    failure = xp.where(first, new.status, xp.minimum(best.status, new.status))
     return choose(wins | (first & ~had), new, best)._replace(
-        rival=jnp.minimum(jnp.minimum(best.rival, new.rival), loser),
-        unfinished=jnp.fmin(best.unfinished, new.unfinished),
-        status=jnp.where(had | found, Status.CONVERGED, failure).astype(best.status.dtype),
+        rival=xp.minimum(xp.minimum(best.rival, new.rival), loser),
+        unfinished=xp.fmin(best.unfinished, new.unfinished),
+        status=xp.where(had | found, Status.CONVERGED, failure).astype(best.status.dtype),
         iterations=best.iterations + new.iterations,
     )

@@ -1,10 +1,10 @@
 """The line search."""
 
-import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from .. import _tolerances as tol
 from .._runtime.arrays import Flags, Variables
+from .._runtime.namespace import while_loop, xp
 from .direction import Direction
 from .likelihood import Tables, gain
 from .linalg import dot
@@ -19,11 +19,11 @@ def along_arc(
     The straight arc keeps linear constraints and the exponential one loglinear constraints.
     """
     # Past a fall of 80% it joins a hyperbola with the same value and slope, which stays positive.
-    factor = jnp.where(move > -0.8, 1 + move, 0.04 / jnp.clip(-move - 0.6, 0.2, 10.0))
+    factor = xp.where(move > -0.8, 1 + move, 0.04 / xp.clip(-move - 0.6, 0.2, 10.0))
     if exponential:
-        factor = jnp.where(
+        factor = xp.where(
             problem.is_cell,
-            jnp.exp(jnp.clip(move, -tol.LARGEST_LOG_MOVE, tol.LARGEST_LOG_MOVE)),
+            xp.exp(xp.clip(move, -tol.LARGEST_LOG_MOVE, tol.LARGEST_LOG_MOVE)),
             factor,
         )
     return problem.rescale(m * factor, tables)
@@ -40,8 +40,8 @@ def line_search(
     move, shift = direction.step / frame.root, frame.coordinates(direction.step)
     closing = -dot(shift, violation)
     slope = -dot(pull, shift) - dot(direction.gradient, direction.step)
-    penalty = jnp.maximum(1.0, 2 * slope / (abs(closing) + tol.TINY))
-    slope = jnp.minimum(slope - penalty * closing, 0.0)
+    penalty = xp.maximum(1.0, 2 * slope / (abs(closing) + tol.TINY))
+    slope = xp.minimum(slope - penalty * closing, 0.0)
     targets = direction.gradient * frame.root + problem.mass(m)
     before = problem.values(m, tables)
 
@@ -50,22 +50,22 @@ def line_search(
         rise = gain(targets, m, trial, problem.mass(trial - m))
         change = frame.whiten(problem.values(trial, tables) - before)
         merit = dot(change, penalty * (violation + change / 2) - pull) - rise
-        return trial, jnp.where(jnp.isfinite(merit), merit, jnp.inf)
+        return trial, xp.where(xp.isfinite(merit), merit, xp.inf)
 
     def backtrack(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         point, length, searching = state
         trial, merit = attempt(length, problem.logarithmic)
         if problem.geometry == "curved":
             other, rival = attempt(length, not problem.logarithmic)
-            trial, merit = jnp.where(rival < merit, other, trial), jnp.minimum(rival, merit)
+            trial, merit = xp.where(rival < merit, other, trial), xp.minimum(rival, merit)
         enough = (
             merit <= tol.SUFFICIENT_DECREASE * length * slope + tol.MERIT_ROUNDING * tables.size
         )
-        accepted = searching & (enough | (whole & (merit < jnp.inf)))
-        searching &= ~accepted
-        length = jnp.where(searching, tol.BACKTRACK * length, length)
-        return jnp.where(accepted, trial, point), length, searching & (length * size > tol.SHORTEST)
+        accepted = searching & (enough | (whole & (merit < xp.inf)))
+        searching = searching & ~accepted
+        length = xp.where(searching, tol.BACKTRACK * length, length)
+        return xp.where(accepted, trial, point), length, searching & (length * size > tol.SHORTEST)
 
     size = abs(move).max(0)
-    start = m, jnp.ones_like(slope), jnp.isfinite(slope + size)
-    return lax.while_loop(lambda state: state[2].any(), backtrack, start)[:2]
+    start = m, xp.ones_like(slope), xp.isfinite(slope + size)
+    return while_loop(lambda state: state[2].any(), backtrack, start)[:2]

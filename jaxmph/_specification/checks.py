@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._errors import InputError
-from .._solver.problem import Function
+from .._solver.equations import Function
 from .._tables.layout import Layout
 from .._tables.placement import Received
 from .._tracing.capture import capture

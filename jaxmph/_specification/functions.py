@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array
 
 from .._runtime.arrays import AnyArray, array_module
+from .._solver.equations import Function
 from .._solver.kinks import Smoothness, as_written
-from .._solver.problem import Function
 from .._solver.strata import Strata
 from .._tables.placement import AnyPlacement
 from .._tracing.program import Program

@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 
 from .._errors import InputError
+from .._solver.equations import Function
 from .._solver.kinks import Smoothness
-from .._solver.problem import Function, Geometry
+from .._solver.problem import Geometry
 from .design import Design, Names
 
 

@@ -3,47 +3,30 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 
 from .. import _tolerances as tol
-from .._runtime.compiled import FEW_CELLS, compiled
-from .._solver.problem import Function, with_jacobian
+from .._runtime.per_table import rows_on_host
+from .._solver.equations import Function, jacobian_of, slope_of, value_of
 from .._solver.strata import stratum_sums, with_totals
 
 COUNT = 8
 Evaluate = Callable[[np.ndarray], np.ndarray]  # from (points, cells) to (points, components)
 
 
-@compiled()
-def _values(function: Function, points: Array) -> Array:
-    return jax.vmap(function)(points)
-
-
-@compiled()
-def _slopes(function: Function, point: Array, directions: Array) -> Array:
-    return jax.vmap(lambda v: jax.jvp(function, (point,), (v,))[1])(directions)
-
-
-@compiled("reverse")
-def _linearised(function: Function, point: Array, reverse: bool) -> tuple[Array, Array]:
-    return with_jacobian(function, reverse)(point)
-
-
 def values(function: Function, points: np.ndarray) -> np.ndarray:
-    return np.asarray(_values(function, points, quick=points.shape[1] < FEW_CELLS))
+    return rows_on_host(value_of, function)(points)
 
 
 def slopes(function: Function, point: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    return np.asarray(_slopes(function, point, directions, quick=len(point) < FEW_CELLS))
+    return rows_on_host(slope_of, function)(directions, point[None])
 
 
 def linearised(
     function: Function, point: np.ndarray, reverse: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    result, jacobian = _linearised(function, point, reverse=reverse, quick=len(point) < FEW_CELLS)
-    return np.asarray(result), np.asarray(jacobian)
+    result, jacobian = rows_on_host(jacobian_of(reverse), function)(point[None])
+    return result[0], jacobian[0]
 
 
 class Probes(NamedTuple):

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import _tolerances as tol
-from .._solver.problem import Function, Geometry
+from .._solver.equations import Function
+from .._solver.problem import Geometry
 from .._tracing.once import Once
 from .._tracing.program import Program
 from . import probes as probing

@@ -1,5 +1,6 @@
 """Draw tables under a plan: with NumPy on a CPU, where it is faster, and with JAX on a device."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -9,7 +10,6 @@ from jax import Array, lax
 
 from .. import _tolerances as tol
 from .._runtime.arrays import AnyArray, array_module
-from .._runtime.compiled import compiled
 from .._solver.likelihood import log_poisson
 
 
@@ -28,8 +28,12 @@ class Population(NamedTuple):
         source = np.full((len(sizes), sizes.max()), -1)
         source[stratum, slots] = np.arange(len(stratum))
         rows = xp.where(source < 0, 0.0, m[source])
-        order, totals = xp.argsort(rows, 1), rows.sum(1)
-        p = xp.take_along_axis(rows, order, 1) / xp.where(totals > 0, totals, 1.0)[:, None]
+        totals = rows.sum(1)
+        # Cells that tie must do so exactly, or the last digits of a fit would change the draws.
+        fraction, exponent = xp.frexp(rows / xp.where(totals > 0, totals, 1.0)[:, None])
+        p = xp.ldexp(xp.round(fraction / tol.DRAWN_SHARE) * tol.DRAWN_SHARE, exponent)
+        order = xp.argsort(p, 1, stable=True)
+        p = xp.take_along_axis(p / xp.maximum(p.sum(1, keepdims=True), tol.TINY), order, 1)
         places = stratum * sizes.max() + xp.argsort(order, 1)[stratum, slots]
         return cls(p, xp.where(fixed, xp.round(totals), totals), fixed, places)
 
@@ -50,7 +54,7 @@ def draw_on_host(population: Population, seed: list[int], count: int) -> np.ndar
     return rng.multinomial(np.asarray(sizes, np.int64), p).reshape(count, p.size).take(places, 1)
 
 
-@compiled("count")
+@functools.partial(jax.jit, static_argnames="count")
 def draw_on_device(population: Population, seed: Array, count: int) -> Array:
     """(count, variables) of whole floats."""
     p, totals, fixed, places = population

@@ -2,13 +2,14 @@
 
 import functools
 
+import equinox as eqx
 import jax
 from jax.extend import core
 from jaxtyping import PyTree
 
 from .._errors import InputError
 from .._runtime.arrays import AnyArray
-from .._runtime.compiled import compiled
+from .._runtime.per_table import rows_on_host
 from .program import Program, stand_in, with_stand_ins
 from .steps import Step, equations_within, jax_callers
 
@@ -22,8 +23,9 @@ def require_indices_in_range(program: Program, example: PyTree, role: str) -> No
     positions = tuple(i for i, step in enumerate(program.steps.steps) if _is_checked(step))
     if not positions:
         return
-    program, argument = with_stand_ins(program), jax.tree.map(stand_in, example)
-    for error in _index_errors(program, argument, positions=positions, quick=True):
+    checked = _Checked(with_stand_ins(program), positions)
+    tables = [stand_in(x)[None] for x in jax.tree.leaves(example)]
+    for error in jax.tree.map(lambda x: x[0], rows_on_host(_index_errors, checked)(*tables)):
         if message := error.get():
             found = message.removeprefix("out-of-bounds indexing ").partition(" (`")[0].strip(". ")
             raise InputError(
@@ -49,11 +51,16 @@ def _is_one_hot(step: Step) -> bool:
     return step.name == "eq" and any(name == "_one_hot" for _, name in jax_callers(step.equation))
 
 
-@compiled("positions")
-def _index_errors(program: Program, argument: PyTree, positions: tuple[int, ...]) -> list:
+class _Checked(eqx.Module):
+    program: Program
+    positions: tuple[int, ...] = eqx.field(static=True)  # of the steps that index
+
+
+def _index_errors(checked: _Checked, *tables: AnyArray) -> list:
     from jax.experimental import checkify
 
-    read, steps = program.run(argument), [program.steps.steps[i] for i in positions]
+    read = checked.program.run(tables)
+    steps = [checked.program.steps.steps[i] for i in checked.positions]
 
     def check(step: Step, *operands: AnyArray) -> list:
         results = step.apply(*operands)

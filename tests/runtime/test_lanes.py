@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from common import FUNCTIONS, close
 
-from jaxmph._runtime.lanes import log, per_table
+from jaxmph._runtime.lanes import log, over_lanes
 
 
 @pytest.mark.parametrize("width", [1, 5])
@@ -14,7 +14,7 @@ from jaxmph._runtime.lanes import log, per_table
 def test_values_and_derivatives_are_those_of_vmap(function, width):
     tables = jnp.asarray(np.random.default_rng(0).uniform(0.5, 1.5, (3, 3, width)))
     for each in (function, jax.jacfwd(function)):
-        close(jax.jit(per_table(each))(tables), jax.jit(jax.vmap(each, -1, -1))(tables), 1e-12)
+        close(jax.jit(over_lanes(each))(tables), jax.jit(jax.vmap(each, -1, -1))(tables), 1e-12)
 
 
 def test_log_is_within_two_units_in_the_last_place():

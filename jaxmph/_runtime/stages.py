@@ -1,0 +1,84 @@
+"""A stage is a function of a block of tables that runs at once on NumPy, until compiling it pays.
+
+Its first argument is shared by the tables, and the other positional ones have a row for each.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.core
+import numpy as np
+from jaxtyping import PyTree
+
+from .arrays import RowFlags
+from .blocks import Sizes, in_whole_blocks
+from .compiled import Call, compiled
+from .namespace import on_numpy, using
+from .pacing import account_of
+from .per_table import remembering
+
+T = TypeVar("T")
+FEW_NUMBERS = 2048  # for one table this small, quick code is fast enough
+
+
+class _Bound(NamedTuple):
+    function: Callable
+    static: tuple[tuple[str, object], ...]
+
+    def __call__(self, shared: PyTree, rows: tuple, scalars: dict) -> PyTree:
+        return self.function(shared, *rows, **scalars, **dict(self.static))
+
+
+def stage(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """``static`` names the keywords that are compiled in.
+
+    A call gives the ``sizes`` of its blocks, and flags the tables that are ``busy``. It may insist
+    that the function ``needs_jax``. Under a user's transformation it is a plain ``jit``.
+    """
+
+    def decorate(function: Callable[..., T]) -> Callable[..., T]:
+        plain = jax.jit(function, static_argnames=static)
+
+        @functools.wraps(function)
+        def call(
+            shared: PyTree,
+            *rows: PyTree,
+            sizes: Sizes,
+            busy: RowFlags,
+            needs_jax: bool = False,
+            **scalars: object,
+        ) -> T:
+            fixed = {name: sizes if name == "sizes" else scalars.pop(name) for name in static}
+            leaves, structure = jax.tree.flatten((shared, rows, scalars))
+            if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+                return plain(shared, *rows, **scalars, **fixed)
+            first = len(leaves) - len(scalars) - len(jax.tree.leaves(rows))
+            shapes = sizes, tuple(getattr(leaf, "shape", ()) for leaf in leaves[:first])
+            whole = Call(_Bound(function, tuple(fixed.items())), structure, shapes)
+            if needs_jax or _pays(whole, sizes, busy):
+                return _run_compiled(whole, leaves, slice(first, len(leaves) - len(scalars)), sizes)
+            return _run_at_once(whole, leaves)
+
+        return call
+
+    return decorate
+
+
+def _pays(call: Call, sizes: Sizes, busy: RowFlags) -> bool:
+    account = account_of(call)
+    return account.repaid or account.pays(len(busy), sizes.saved(np.count_nonzero(busy)))
+
+
+def _run_at_once(call: Call, leaves: list) -> PyTree:
+    assert not on_numpy()
+    on_host = [np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf for leaf in leaves]
+    with using(np), remembering(), np.errstate(all="ignore"):
+        return call.function(*call.structure.unflatten(on_host))
+
+
+def _run_compiled(call: Call, leaves: list, rows: slice, sizes: Sizes) -> PyTree:
+    code = compiled(call, quick=sizes.block == 1 and sizes.numbers < FEW_NUMBERS)
+    before, after = leaves[: rows.start], leaves[rows.stop :]
+    return in_whole_blocks(lambda block: code(*before, *block, *after), leaves[rows], sizes.block)
