@@ -38,6 +38,8 @@ FAINT_RIDGE = 1e-9  # the same where the answer must not feel it
 RELEASED = 0.3  # of μ: a cell that is steadied by more has left the barrier's path
 PLAINLY_ZERO = 100  # times μ: scoring takes a smaller cell to vanish
 PLAINLY_POSITIVE = 1e7  # times μ: and a larger one to stay
+SETTLING = 0.2  # when no observed cell moves by a larger share,
+FALLING = 0.75  # an empty one whose log falls by more is taken to vanish
 ACTIVE_WEIGHT = 1e12  # times μ, for an active slack, which then cannot move
 
 # Convergence
@@ -79,6 +81,9 @@ LEAST_PIVOT = 1e-15  # in a system that is scaled to be near the identity
 RAISED_PIVOT = 0.1  # in place of a negative one
 BOUND_MARGIN = 1e-9  # keeps the largest diagonal entry strictly under its bound
 SOLVED_RESIDUAL = 1e-18  # squared and relative, for conjugate gradients
+WELL_APART = (
+    3e-3  # rows that each keep this share of their length lose no digits that matter to Cholesky
+)
 NO_EFFECT = 1e-13  # a parameter's column this much shorter than the longest is rounding
 LOOSE_RANK = 1e4  # rows at a fit are this much less exact than rounding
 
@@ -92,6 +97,7 @@ GONE_CELL = 1e-3  # in units: a smaller empty cell may be given mass in a restar
 REFILL = 0.02  # in units, for the other empty cells in such a restart
 NEAR_DATA = 0.5  # a fit is near the data if y/m is this close to 1,
 NEARLY_FLAT = 0.15  # and the first step left under this share of the distance to the model
+SAME_INFORMATION = 0.3  # scoring's steps shrink by the share that the two informations differ by
 STIFFEST = 1e3  # the most curvature, per unit, that an empty cell is credited with
 
 # Comparing values of G² and of tests
@@ -113,6 +119,7 @@ NUDGE = 3e-5  # a function is zero if a change of this share in the cells moves 
 LARGEST_NUDGE = 1e-3  # changes in many cells cancel, so the share grows as their root, up to this
 TIGHT = 1e-3  # this much nearer, and even a table that is no maximum is surely in the model
 LINK_ROUNDING = 1e-11  # of the largest component of a link
+SAME_SLOPE = 1e-4  # of its terms, between a block's slope and the one that probing promised
 AT_CRITICAL = 1e-4  # between the test at an end and its critical value
 
 # Kinks and vanishing slopes
@@ -160,6 +167,9 @@ NEARER_LOGS = 0.3  # of its squared bend in m, if it is to be treated as near li
 PROBE_RANK = 1e-9  # on the singular values of gradients of unit length
 INVOLVED = 1e-20  # of a gradient's squared length: a smaller part in a cell is rounding
 ONE_GROUP = 1e-5  # between a weighted group number and a whole one
+DECODED = 1e-8  # relative, between two slopes that come from one group of cells alone
+ON_BLOCKS = 1e-10  # the distance at which a probe has reached a model in blocks
+OWN_SLOPE = 1e-6  # of its length: a row that keeps less there is redundant on the model alone
 ON_MODEL = 1e-13  # the distance at which a probe has reached the model
 PROJECTION_DAMPING = 0.1  # times the squared distance, on the way there
 COLLAPSED = 1e-9  # of its start: a probe with such a cell has left the interior

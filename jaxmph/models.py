@@ -17,7 +17,7 @@ from ._api.model import Model
 from ._api.parametric import SPREAD, STARTS, Parametric
 from ._errors import InputError
 from ._runtime.arrays import DuckTyped
-from ._specification.design import require_design_room
+from ._specification.design import SparseColumn, require_design_room
 from ._specification.ordering import Need, Scores, scores_of_axis
 from ._specification.setup import Scale
 from ._tables.counts import read_counts
@@ -133,9 +133,8 @@ def quasi_independence(**options: Unpack[ModelOptions]) -> Model:
     def X(labels: Labels) -> Columns:
         i, j = designs.two_way("quasi_independence", labels, square=True)
         levels = labels.levels_of(0)
-        return designs.main_effects(labels, more=len(levels)) | {
-            f"diagonal[{level}]": (i == k) & (j == k) for k, level in enumerate(levels)
-        }
+        names = [f"diagonal[{level}]" for level in levels]
+        return designs.main_effects(labels) | designs.indicators(np.where(i == j, i, -1), names)
 
     return Model(link=links.log, X=X, **options)
 
@@ -146,11 +145,14 @@ def quasi_symmetry(**options: Unpack[ModelOptions]) -> Model:
     def X(labels: Labels) -> Columns:
         i, j = designs.two_way("quasi_symmetry", labels, square=True)
         levels, low, high = labels.levels_of(0), np.minimum(i, j), np.maximum(i, j)
-        return designs.main_effects(labels, more=math.comb(len(levels), 2)) | {
-            f"pair[{levels[a]}, {levels[b]}]": (low == a) & (high == b)
-            for a in range(1, len(levels))
-            for b in range(a, len(levels))
-        }
+        require_design_room(labels.cells, math.comb(len(levels), 2), entries=labels.cells)
+        first, second = np.triu_indices(len(levels) - 1)
+        pair = np.full(labels.shape, -1)
+        pair[first + 1, second + 1] = np.arange(len(first))
+        names = [
+            f"pair[{levels[a + 1]}, {levels[b + 1]}]" for a, b in zip(first, second, strict=True)
+        ]
+        return designs.main_effects(labels) | designs.indicators(pair[low, high], names)
 
     return Model(link=links.log, X=X, **options)
 
@@ -166,7 +168,9 @@ def linear_by_linear(
             scores_of_axis(labels, axis, given, "linear_by_linear")
             for axis, given in enumerate((row_scores, column_scores))
         )
-        return designs.main_effects(labels, more=1) | {"association": np.outer(u, v)}
+        return designs.main_effects(labels) | designs.indicators(
+            np.zeros(labels.shape, int), ["association"], np.outer(u, v)
+        )
 
     return Model(link=links.log, X=X, **options)
 
@@ -177,10 +181,8 @@ def row_effects(column_scores: Scores = None, **options: Unpack[ModelOptions]) -
     def X(labels: Labels) -> Columns:
         i, j = designs.two_way("row_effects", labels)
         v = scores_of_axis(labels, 1, column_scores, "row_effects")
-        return designs.main_effects(labels, more=labels.shape[0] - 1) | {
-            f"{designs.level_name(labels, 0, k)}:score": (i == k) * v[j]
-            for k in range(1, labels.shape[0])
-        }
+        names = [f"{designs.level_name(labels, 0, k)}:score" for k in range(1, labels.shape[0])]
+        return designs.main_effects(labels) | designs.indicators(i - 1, names, v[j])
 
     return Model(link=links.log, X=X, **options)
 
@@ -243,7 +245,7 @@ def symmetry(**options: Unpack[ModelOptions]) -> Model:
 
     @ready_made(square=True, result="homogeneous")
     def symmetry(table: Array) -> Array:
-        return jnp.concatenate([table[i, :i] - table[:i, i] for i in range(len(table))])
+        return (table - table.T)[np.tril_indices(len(table), -1)]
 
     return _on_p(options, h=symmetry)
 
@@ -303,7 +305,7 @@ def bradley_terry(**options: Unpack[ModelOptions]) -> Model:
         first, second = np.triu_indices(len(table), 1)
         return jnp.log(table[first, second] / table[second, first])
 
-    def X(labels: Labels) -> Columns:
+    def X(labels: Labels) -> dict[str, np.ndarray]:
         require_design_room(math.comb(labels.shape[0], 2), labels.shape[0] - 1)
         first, second = np.triu_indices(labels.shape[0], 1)
         return {
@@ -393,14 +395,12 @@ def proportional_odds(
     """logit P(response ≤ j) is an intercept for the cut j, plus effects common to all cuts."""
 
     def X(labels: Labels) -> Columns:
-        levels = labels.shape[labels.position(response)]
-        intercept, *_ = effects = _regressors(response, labels)
-        require_design_room(labels.cells // levels * (levels - 1), levels - 2 + len(effects))
-        cuts = np.eye(levels - 1)
-        return {f"cut[{j}]": np.outer(effects[intercept], cut) for j, cut in enumerate(cuts, 1)} | {
-            name: np.outer(column, cuts.sum(0))
-            for name, column in effects.items()
-            if name != intercept
+        cuts = labels.shape[labels.position(response)] - 1
+        _, *effects = _regressors(response, labels).items()  # the cuts replace the intercept
+        cut = np.arange(labels.cells // (cuts + 1) * cuts) % cuts
+        return designs.indicators(cut, [f"cut[{j + 1}]" for j in range(cuts)]) | {
+            name: SparseColumn(len(cut), np.ravel(column.rows[:, None] * cuts + np.arange(cuts)))
+            for name, column in effects
         }
 
     design = X if formula is None else f"cut + {formula.removeprefix('~')} - 1"

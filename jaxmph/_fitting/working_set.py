@@ -33,7 +33,7 @@ LEAST_STEP = 64  # cells added in a round, beside two for each constraint
 def pays(setup: Setup, counts: Counts) -> bool:
     """Should these tables go this way, although all their cells could be held?"""
     problem, cells = setup.problem, setup.layout.space.possible_cells
-    if cells <= SMALLEST or problem.grouped or problem.parametric or problem.logarithmic:
+    if cells <= SMALLEST or problem.in_blocks or problem.parametric or problem.logarithmic:
         return False
     if setup.traced or counts.traced or not len(counts.tables):
         return False

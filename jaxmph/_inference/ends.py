@@ -166,7 +166,7 @@ def compare_nested(
     outside = xp.linalg.norm(frame.whiten(frame.values), axis=0) / xp.sqrt(tables.size)
 
     frame, own = (Neighbourhood.of(problem, outer).frame for problem in (larger, smaller))
-    if not smaller.grouped:
+    if not smaller.in_blocks:
         rows = smaller.linearise(outer.m, tables)[1] * frame.stretch
         values = xp.concatenate([frame.values, own.values])
         distance = frame.with_rows(rows, df, careful=True).whiten(values)[-df:]

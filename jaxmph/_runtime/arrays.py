@@ -4,14 +4,16 @@ Two layouts occur. Users and the code around the solver have a *row* for each ta
 compiled *chunk* the tables are on the last axis, so that each operation runs across them.
 """
 
+import dataclasses
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar, dataclass_transform
 
 import jax.core
 import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, PyTree
 
+T = TypeVar("T")
 AnyArray = np.ndarray | Array
 Key = int | AnyArray  # an integer, or a JAX key
 # From a user or an optional library, and known only by the attributes that it turns out to have.
@@ -31,6 +33,18 @@ Residuals = Float[Array, "constraints tables"]
 Gradients = Float[Array, "constraints variables tables"]
 Values = Float[Array, " tables"]
 Flags = Bool[Array, " tables"]
+
+
+def static(*, default: DuckTyped = dataclasses.MISSING) -> DuckTyped:
+    """A field of a ``record`` that is compiled in."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static,))
+def record(kind: type[T]) -> type[T]:
+    """A frozen dataclass that is a pytree. An Equinox module would do, but looking up its methods
+    would double the time of an iteration on NumPy."""
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(kind))
 
 
 def is_traced(tree: PyTree) -> bool:

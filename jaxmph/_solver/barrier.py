@@ -30,6 +30,7 @@ class State(NamedTuple):
     error: Values  # the last relative change
     distance: Values  # squared, from the start to the model
     bend: Values  # the share of that distance which the first step left
+    shrinkage: Values  # the last relative change over the one before
     nearest: Values  # the least misfit so far
     least_slope: Values  # the length of the shortest gradient of a constraint
     g2: Values

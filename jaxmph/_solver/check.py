@@ -24,6 +24,8 @@ def last_check(problem: Problem, tables: Tables, state: State, note_unfinished: 
     """
     violation = _violation(problem, tables, state)
     holds = violation <= 1
+    if problem.in_blocks and problem.geometry == "curved":  # other slopes have a fixed pattern
+        holds = holds & _blocks_are_apart(problem, tables, state.m)
     if problem.seeks_end:
         critical = tables.end.critical
         gap = problem.end_test(tables, state.m)[0] - critical
@@ -41,6 +43,16 @@ def last_check(problem: Problem, tables: Tables, state: State, note_unfinished: 
     return state._replace(status=status, g2=g2)
 
 
+def _blocks_are_apart(problem: Problem, tables: Tables, m: Variables) -> Array:
+    """Does each block's constraint depend on its own cells alone here, as it did at the probes?"""
+    blocks, change = problem.blocks, m * scatter(len(m), 0)
+    terms = blocks.split(problem.linearise(m, tables)[1][: blocks.slots] * change)
+    true = blocks.by_slot(problem.slope(m, tables, change)[: blocks.rows])
+    unused = true == 0  # rounding in other blocks may have been laid over such a slot
+    stray = ~unused & (abs(true - terms.sum(-2)) > tol.SAME_SLOPE * abs(terms).sum(-2))
+    return ~blocks.by_row(stray).any(0)
+
+
 def _violation(problem: Problem, tables: Tables, state: State) -> Array:
     """The worst constraint's distance from holding, in nudges; NaN if it is not a number."""
     written = problem.written or Written(problem.constraints)
@@ -56,16 +68,9 @@ def _violation(problem: Problem, tables: Tables, state: State) -> Array:
     )
 
     def at(m: Variables) -> Array:
-        values = per_table(Equations.residuals, functions)(
+        return per_table(Equations.residuals, functions)(
             (m * problem.scale(tables))[: problem.cells]
         )
-        if problem.grouped and problem.written is None:
-            span = problem.link.span
-            link, others = values[: len(span)], values[len(span) :]
-            left = link - span @ (span.T @ link)
-            left = xp.where(abs(left) <= tol.LINK_ROUNDING * abs(link).max(0), 0.0, left)
-            values = xp.concatenate([left, others])
-        return values
 
     def residuals_of(values: Array) -> Array:
         rows = len(values) - held_at_aim
@@ -88,7 +93,7 @@ def _violation(problem: Problem, tables: Tables, state: State) -> Array:
         allowed = replaced(allowed, slice(rows), allowed[:rows] + noise)
         return xp.where(residuals == 0, 0.0, abs(residuals) / allowed).max(0, initial=0.0)
 
-    if problem.written is not None or problem.grouped or problem.slacks:
+    if problem.written is not None or problem.slacks:
         return in_nudges()
     # The solver has the slopes of these very functions, so most tables need no nudge.
     bound = tol.TIGHT * tol.NUDGE * xp.sqrt(tables.size) * state.least_slope

@@ -26,7 +26,7 @@ class Direction(NamedTuple):
     misfit: Values  # the distance to the farthest equation
     strict_misfit: Values  # the same if no inequality is loosened
     step: Variables  # in the frame
-    pull: Residuals  # the multipliers that the step predicts, along the normals
+    pull: Residuals  # the multipliers that a Newton step predicts, along the normals
     rate: Variables  # d log m / d log μ along the barrier's path
     trusted: Flags  # may the iteration stop here, if the step is negligible?
 
@@ -63,7 +63,7 @@ def local_model(
     targets, mass = tables.counts + pseudo, problem.mass(m)
     curved = second_order and problem.geometry == "curved"
     if curved:
-        weights = xp.maximum(mass, pseudo if problem.logarithmic and problem.grouped else targets)
+        weights = xp.maximum(mass, pseudo if problem.logarithmic and problem.in_blocks else targets)
     elif problem.logarithmic:
         weights = xp.where(problem.is_cell, xp.maximum(m, tol.DAMPING * pseudo), pseudo)
     else:
@@ -112,6 +112,8 @@ def search_direction(
     else:
         violation = frame.whiten(values)
         loosening = xp.zeros_like(violation)
+    if problem.in_blocks:  # a block's rows are independent, so their normals tell the distance
+        misfit = xp.maximum(misfit, abs(violation[: problem.block_rows]).max(0))
     if problem.seeks_end:
         violation, loosening = replaced(violation, -1, 0.0), replaced(loosening, -1, 0.0)
     shift = -violation
@@ -121,14 +123,15 @@ def search_direction(
         )
 
     requests = [(gradient, shift)]
-    if second_order:
+    with_path = second_order or problem.scores_with_rates
+    if with_path:
         requests.append((push, -loosening))
     if problem.seeks_end:
         requests.append((xp.zeros_like(m), replaced(xp.zeros_like(shift), -1, 1.0)))
     gradients, shifts = (settled(xp.stack(each)) for each in zip(*requests, strict=True))
     steps, trusted = model.respond(gradients, shifts, second_order)
     steps = settled(steps)
-    step, path = steps[0], steps[1] if second_order else xp.zeros_like(m)
+    step, path = steps[0], steps[1] if with_path else xp.zeros_like(m)
     if hessian is not None:
         normal = frame.lift(shift)
         step = normal + (step - normal) / xp.maximum(
@@ -140,8 +143,9 @@ def search_direction(
         violation, misfit = replaced(violation, -1, -move), xp.maximum(misfit, gap)
 
     expected = step if hessian is None else xp.where(trusted, hessian(step[None])[0], 0.0)
-    pull, rate = frame.coordinates(expected - gradient), path / frame.root
-    if not second_order:
+    pull = frame.coordinates(expected - gradient) if second_order else violation
+    rate = path / frame.root
+    if not with_path:
         # Scoring does not follow the path: it settles only cells that plainly vanish or stay.
         plain = (
             m > tol.PLAINLY_POSITIVE * pseudo
@@ -149,6 +153,8 @@ def search_direction(
             else (pseudo == 0) | (m < tol.PLAINLY_ZERO * pseudo)
         )
         rate, trusted = (m < tol.PLAINLY_ZERO * pseudo).astype(float), plain.all(0)
+    elif not second_order and problem.geometry == "curved":  # then only rates of zero are right
+        trusted = (abs(rate) < 1 / tol.PLAINLY_POSITIVE).all(0)
     strict_misfit = xp.maximum(strict_misfit, misfit)
     return Direction(frame, gradient, violation, misfit, strict_misfit, step, pull, rate, trusted)
 

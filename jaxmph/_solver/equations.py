@@ -1,7 +1,6 @@
 """The functions of one table that the solver evaluates, and their derivatives from autodiff."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
+from .._runtime.arrays import record, static
 from .._runtime.per_table import per_table
 from .kinks import on_piece
 
@@ -16,17 +16,16 @@ from .kinks import on_piece
 Function = Callable[[Array], Array]
 
 
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
+@record
 class Equations:
     """Each method takes one table's scaled variables and, if it is confined, its piece."""
 
     constraints: Function
     statistic: Function | None
-    cells: int = field(metadata={"static": True})
-    slacks: int = field(metadata={"static": True})
-    confined: bool = field(metadata={"static": True})
-    reverse: bool = field(metadata={"static": True})
+    cells: int = static()
+    slacks: int = static()
+    confined: bool = static()
+    reverse: bool = static()
 
     def functions(self, cells: Array) -> tuple[Array, ...]:
         """The constraints and, if there is one, the statistic."""
@@ -51,6 +50,9 @@ class Equations:
 
     def linearised(self, x: Array, *piece: Array) -> tuple[Array, Array]:
         return with_jacobian(self.residuals, self.reverse)(x, *piece)
+
+    def slope(self, direction: Array, x: Array, *piece: Array) -> Array:
+        return jax.jvp(lambda x: self.residuals(x, *piece), (x,), (direction,))[1]
 
     def force(self, x: Array, multipliers: Array, *piece: Array) -> Array:
         """∇(λ'h)."""

@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 from jax import Array
 
+from .. import _tolerances as tol
 from .._runtime.arrays import Gradients, Residuals, Variables
 from .._runtime.namespace import replaced, settled, xp
 from .._runtime.per_table import per_table
 from .equations import jacobian_of
 from .likelihood import Tables
 from .linalg import apply, dot
-from .normals import DenseNormals, LinkNormals, SpanNormals
+from .normals import BlockNormals, Centring, DenseNormals, KeepingTotals, Normals, SpanNormals
 from .problem import Problem
 from .strata import Strata
 
@@ -28,10 +29,8 @@ class Frame(NamedTuple):
     stretch: Variables  # ∂m/∂u
     share: Variables  # stretch over its sum of squares within the stratum; 0 if the total is free
     values: Residuals  # h(m)
-    lengths: Array  # of the gradients of the last constraints: all but those of a grouped link
-    layers: tuple[
-        DenseNormals | LinkNormals | SpanNormals, ...
-    ] = ()  # each is orthogonal to those before
+    lengths: Array  # of the gradients of the last constraints: all but those of blocks
+    layers: tuple[Normals, ...] = ()  # each is orthogonal to those before
     couplings: tuple[Array | None, ...] = ()  # each layer's gradients in the earlier coordinates
 
     def misfits(self, values: Residuals) -> Array:
@@ -79,16 +78,9 @@ class Frame(NamedTuple):
 
     def leverage(self, within_strata: bool = False) -> Array:
         """The share of each cell's variance that the constraints take, or of each probability's."""
-        share = self.stretch / self.strata.total(self.stretch**2)
-
-        def centre(rows: Gradients) -> Array:
-            return rows - share * self.strata.total(self.stretch * rows) if within_strata else rows
-
-        on_totals = within_strata or isinstance(self.layers[0], SpanNormals)
-        everything = 1 - on_totals * share * self.stretch
-        return functools.reduce(
-            operator.add, (layer.leverage(centre, everything) for layer in self.layers)
-        )
+        unit = self.stretch / xp.sqrt(self.strata.total(self.stretch**2) + tol.TINY)
+        centre = Centring(self.strata, unit, within_strata)
+        return functools.reduce(operator.add, (layer.leverage(centre) for layer in self.layers))
 
     def with_rows(self, rows: Gradients, rank: int | None, careful: bool) -> "Frame":
         """Add the gradients of further constraints."""
@@ -137,14 +129,18 @@ def frame_at(
         stretch = xp.where(support, stretch, 0.0)
     rows = settled(jacobian * stretch)
     own = len(rows) - 1 if problem.has_statistic else len(rows)
-    first = own if problem.grouped else 0  # the components of a link contradict nothing
-    frame = Frame(problem.strata, root, stretch, share, values, xp.sqrt(dot(rows, rows))[first:])
-    if not problem.grouped:
-        rank = problem.rank if problem.rank < problem.rows else None
-        frame = frame.with_rows(rows[:own], rank, careful)
+    first = problem.blocks.slots if problem.in_blocks else 0
+    lengths = xp.sqrt(dot(rows[first:], rows[first:]))
+    frame = Frame(problem.strata, root, stretch, share, values, lengths)
+    if not problem.in_blocks:
+        frame = frame.with_rows(
+            rows[:own], problem.rank if problem.rank < problem.rows else None, careful
+        )
     else:
-        groups = problem.link.groups
-        local = rows[:own] if groups == problem.cells else frame.keep_totals(rows[:own])
-        layer = LinkNormals.of(local, problem.link.span, groups, careful)
-        frame = frame._replace(layers=(layer,), couplings=(None,))
+        layer = BlockNormals.of(problem.blocks, rows[:first], frame.keep_totals, careful)
+        if problem.blocks.spanning is not None:
+            layer = KeepingTotals.of(layer, stretch, careful)
+        values = problem.blocks.unexplained(values)
+        frame = frame._replace(values=values, layers=(layer,), couplings=(None,))
+        frame = frame.with_rows(rows[first:own], None, careful) if first < own else frame
     return frame.with_rows(rows[own:], None, careful) if problem.has_statistic else frame

@@ -5,7 +5,7 @@ from jax import Array
 
 from .. import _tolerances as tol
 from .._runtime.arrays import Flags, Values, VariableFlags, Variables
-from .._runtime.namespace import while_loop, xp
+from .._runtime.namespace import either, while_loop, xp
 from .barrier import State, follow_path
 from .direction import Direction, search_direction
 from .likelihood import Tables
@@ -42,11 +42,13 @@ def _advance(
     feasible = _is_feasible(tables, direction, stationary)
     finite = xp.isfinite(direction.step.sum(0)) & ~xp.isnan(direction.misfit)
     left = dot(direction.violation, direction.violation)
+    bend = xp.where(old.iterations == 1, left / (old.distance + tol.TINY), old.bend)
     new = old._replace(
         rate=rate,
         error=error,
         distance=xp.where(old.iterations == 0, left, old.distance),
-        bend=xp.where(old.iterations == 1, left / (old.distance + tol.TINY), old.bend),
+        bend=bend,
+        shrinkage=error / old.error,
         nearest=xp.fmin(old.nearest, direction.strict_misfit) if second_order else old.nearest,
         least_slope=direction.frame.lengths.min(0, initial=xp.inf),
         iterations=old.iterations + 1,
@@ -57,7 +59,10 @@ def _advance(
             stalled = stalled | _crushes_a_slack(problem, old, new) & ~feasible
         stalled = stalled & ~stationary
     else:  # scoring gets no line search: Newton takes over as soon as it falters
-        new = new._replace(m=along_arc(problem, tables, old.m, move, problem.logarithmic))
+        m = along_arc(problem, tables, old.m, move, problem.logarithmic)
+        if problem.scores_with_rates and problem.geometry == "loglinear":
+            m = _hasten_zeros(tables, old, m, move)
+        new = new._replace(m=m)
         stalled = (~stationary & _is_slow(old, error)) | ~direction.trusted
     stalled = stalled | _is_hopeless(tables, new, direction)
 
@@ -70,6 +75,18 @@ def _advance(
     status = xp.where(stationary & feasible & direction.trusted, Status.CONVERGED, status)
     status = xp.where(finite, status, Status.NOT_FINITE)
     return new._replace(status=status.astype(old.status.dtype))
+
+
+def _hasten_zeros(tables: Tables, old: State, m: Variables, move: Variables) -> Variables:
+    """A vanishing cell loses only its rate from its log in a step. So once the observed cells are
+    settling, send it straight to the barrier; if that was wrong, the model pulls it back."""
+    settling = xp.where(tables.empty, 0.0, abs(move)).max(0) < tol.SETTLING
+    falling = settling & tables.empty & (move < -tol.FALLING) & (m > old.barrier)
+    return either(
+        falling.any(),
+        lambda: xp.where(falling, m * (old.barrier / m) ** xp.round(-move), m),
+        lambda: m,
+    )
 
 
 def _is_forced_to_zero(

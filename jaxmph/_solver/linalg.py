@@ -17,6 +17,7 @@ MOST_CONJUGATE_STEPS = 300
 LIBRARY_SIZE, UNROLLED_SIZE = 2048, 16384
 UNROLLED_ROWS, UNROLLED_ALONE = 32, 6
 FEW_TABLES = 16  # NumPy's loops across fewer are too short, so BLAS takes each in turn
+FEW_ROWS = 2
 Pair = tuple[Array, Array]
 
 
@@ -55,7 +56,8 @@ def orthonormalise(rows: Array, lengths: Array, rank: int | None = None) -> tupl
     if count == 0 or rank == 0:
         return rows[:0], transform[:0]
     if rank is None and on_numpy():
-        return _by_halves(rows, transform, lengths)
+        by_lapack = count > FEW_ROWS and rows.shape[-1] < FEW_TABLES and _by_cholesky(rows, lengths)
+        return by_lapack or _by_halves(rows, transform, lengths)
     if rank is None and count <= (
         UNROLLED_ALONE if alone and rows.size < UNROLLED_SIZE else UNROLLED_ROWS
     ):
@@ -91,6 +93,27 @@ def _by_halves(rows: Array, transform: Array, lengths: Array) -> Pair:
     second = _by_halves(*_without(first, (rows[half:], transform[half:])), lengths[half:])
     basis, transform = (settled(xp.concatenate(each)) for each in zip(first, second, strict=True))
     return basis, transform
+
+
+def _by_cholesky(rows: Array, lengths: Array) -> Pair | None:
+    """The same result in a few calls of NumPy, or None if the rows are too nearly dependent."""
+    matrices = np.ascontiguousarray(rows.transpose(2, 0, 1))
+    gram = matrices @ matrices.swapaxes(1, 2)
+    try:
+        factor = np.linalg.cholesky(gram)
+    except np.linalg.LinAlgError:
+        return None
+    own, kept = np.sqrt(gram.diagonal(0, 1, 2)), factor.diagonal(0, 1, 2)
+    if not (kept > tol.DEPENDENT * lengths.T).all():
+        return None
+    inverse = np.tril(np.linalg.inv(factor / own[..., None]))
+    if not abs(inverse).max() < 1 / tol.WELL_APART:
+        return None
+    transform = inverse / own[:, None]
+    basis, transform = (
+        np.ascontiguousarray(x.transpose(1, 2, 0)) for x in (transform @ matrices, transform)
+    )
+    return xp.asarray(basis), xp.asarray(transform)
 
 
 def _without(basis: Pair, rest: Pair) -> Pair:

@@ -1,4 +1,4 @@
-"""Three ways to hold an orthonormal set of directions that constraints forbid."""
+"""Ways to hold an orthonormal set of directions that constraints forbid."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,11 +6,24 @@ from typing import NamedTuple
 from jax import Array
 
 from .. import _tolerances as tol
-from .._runtime.arrays import AnyArray, Gradients
+from .._runtime.arrays import AnyArray, Gradients, Variables
 from .._runtime.namespace import settled, xp
 from .linalg import apply, dot, orthonormalise
+from .strata import Strata
+from .structure import Blocks
 
-Project = Centre = Callable[[Array], Array]
+Project = Callable[[Array], Array]
+
+
+class Centring(NamedTuple):
+    """If it is ``active``, it removes from each row its part along every stratum's total."""
+
+    strata: Strata
+    unit: Variables  # those directions, side by side
+    active: bool
+
+    def __call__(self, rows: Array) -> Array:
+        return rows - self.unit * self.strata.total(self.unit * rows) if self.active else rows
 
 
 class DenseNormals(NamedTuple):
@@ -55,63 +68,131 @@ class DenseNormals(NamedTuple):
         """The transpose of ``whiten``."""
         return apply(self.transform.swapaxes(0, 1), coordinates)
 
-    def leverage(self, centre: Centre, _: Array) -> Array:
-        """The diagonal of the projection on the normals, between two applications of ``centre``.
-
-        The second argument is that diagonal for the projection on every direction.
-        """
+    def leverage(self, centre: Centring) -> Array:
+        """The diagonal of the projection on the normals, between two applications of ``centre``."""
         return (centre(self.basis) ** 2).sum(0)
 
 
-class LinkNormals(NamedTuple):
-    """For L = Xβ where each group of cells has its own few components of L.
+class BlockNormals(NamedTuple):
+    """Those of holding every row of each block, less the directions that the coefficients free.
 
-    The normals are those of holding all of L, group by group, less the directions that β frees.
-    Neither U nor the full Jacobian is formed.
+    Time and memory grow only as the number of blocks.
     """
 
-    local: DenseNormals  # with the groups beside the tables on the last axis
-    freed: Array  # (coefficients, components, B) orthonormal, in the local coordinates
-    groups: int
+    blocks: Blocks
+    local: DenseNormals  # with the blocks beside the tables on the last axis
+    freed: Array  # (coefficients, rows, B) orthonormal, in the local coordinates
+    variables: int
 
     @classmethod
-    def of(cls, rows: Gradients, span: AnyArray, groups: int, careful: bool) -> "LinkNormals":
-        """``rows`` (slots, cells, B) overlays the groups' gradients; ``span`` is a basis of X."""
-        rows = _split(rows, groups)
-        local = DenseNormals.of(rows, xp.sqrt(dot(rows, rows)), lambda x: x, None, careful)
-        columns = xp.broadcast_to(span.T[:, :, None], (*span.T.shape, rows.shape[-1] // groups))
-        columns = _join(local.whiten(_split(columns, groups)), groups)
-        freed = DenseNormals.of(columns, xp.zeros_like(columns[:, 0]), lambda x: x, None, careful)
-        return cls(local, freed.basis, groups)
+    def of(cls, blocks: Blocks, rows: Gradients, project: Project, careful: bool) -> "BlockNormals":
+        """``rows`` (slots, variables, B) overlays the blocks' gradients."""
+        variables, width = rows.shape[1:]
+        whole = blocks.split(rows)
+        own = blocks.split(project(rows)) if blocks.holds_strata else whole
+        local = DenseNormals.of(own, xp.sqrt(dot(whole, whole)), _as_it_is, None, careful)
+        columns = xp.broadcast_to(blocks.span.T[:, :, None], (*blocks.span.T.shape, width))
+        columns = blocks.by_row(local.whiten(blocks.by_slot(columns)))
+        freed = DenseNormals.of(columns, xp.zeros_like(columns[:, 0]), _as_it_is, None, careful)
+        return cls(blocks, local, freed.basis, variables)
 
     @property
     def sizes(self) -> tuple[int, int]:
-        return self.freed.shape[1], self.freed.shape[1]
+        return self.blocks.rows, self.blocks.rows
 
     def coordinates(self, u: Array) -> Array:
-        return self._bind(self._locally(self.local.coordinates, u))
+        return self._bind(self.blocks.by_row(self.local.coordinates(self.blocks.split(u))))
 
     def lift(self, coordinates: Array) -> Array:
-        return self._locally(self.local.lift, coordinates)
+        return self.blocks.join(self.local.lift(self.blocks.by_slot(coordinates)), self.variables)
 
     def whiten(self, values: Array) -> Array:
-        return self._bind(self._locally(self.local.whiten, values))
+        return self._bind(self.blocks.by_row(self.local.whiten(self.blocks.by_slot(values))))
 
     def weigh(self, coordinates: Array) -> Array:
-        return self._locally(self.local.weigh, self._bind(coordinates))
+        return self.blocks.by_row(self.local.weigh(self.blocks.by_slot(self._bind(coordinates))))
 
-    def leverage(self, centre: Centre, everything: Array) -> Array:
-        held = _join(self.local.basis, self.groups)
-        freed = (centre(self.lift(self.freed)) ** 2).sum(0)
-        if self.groups < held.shape[1]:  # the groups are the strata
+    def leverage(self, centre: Centring) -> Array:
+        blocks, basis = self.blocks, self.local.basis
+        held, freed = (
+            blocks.join(basis, self.variables),
+            (centre(self.lift(self.freed)) ** 2).sum(0),
+        )
+        if blocks.holds_strata or not centre.active:
             return (centre(held) ** 2).sum(0) - freed
-        return everything - freed
-
-    def _locally(self, operation: Project, x: Array) -> Array:
-        return _join(operation(_split(x, self.groups)), self.groups)
+        # Centring mixes the blocks, so expand the square. It needs each stratum's own projection.
+        strata, unit = centre.strata, centre.unit
+        numbers = xp.broadcast_to(xp.arange(len(unit))[:, None], unit.shape).astype(float)
+        middles = strata.total(numbers) / strata.total(xp.ones_like(unit))
+        stratum = blocks.split(xp.broadcast_to(middles, unit.shape))
+        along = apply((stratum[:, None] == stratum).astype(float), basis * blocks.split(unit))
+        projected = unit * blocks.join((basis * along).sum(0), self.variables)
+        return (held**2).sum(0) - 2 * projected + unit**2 * strata.total(projected) - freed
 
     def _bind(self, coordinates: Array) -> Array:
         return coordinates - apply(self.freed.swapaxes(0, 1), apply(self.freed, coordinates))
+
+
+class KeepingTotals(NamedTuple):
+    """The normals of blocks, turned so that they keep some totals that span the blocks.
+
+    Turning would make them dense. So each total is instead one more coordinate, which is held at
+    zero, and the coordinates are more than the directions that they describe.
+    """
+
+    inner: BlockNormals
+    totals: DenseNormals  # what they add to the inner normals
+    units: Gradients  # their own directions
+    coupling: Array  # (rows, totals, B) those in the inner coordinates
+
+    @classmethod
+    def of(cls, inner: BlockNormals, stretch: Variables, careful: bool) -> "KeepingTotals":
+        members = inner.blocks.spanning
+        assert members is not None
+        members = xp.pad(members, [(0, 0), (0, len(stretch) - members.shape[1])])
+        rows = members[..., None] * stretch
+        units = rows / xp.sqrt(dot(rows, rows) + tol.TINY)[:, None]
+        totals = DenseNormals.of(
+            units,
+            xp.ones_like(units[:, 0]),
+            lambda u: u - inner.lift(inner.coordinates(u)),
+            None,
+            careful,
+        )
+        return cls(inner, totals, units, inner.coordinates(units).swapaxes(0, 1))
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return len(self.coupling) + len(self.units), len(self.coupling)
+
+    def coordinates(self, u: Array) -> Array:
+        u = u - apply(self.units.swapaxes(0, 1), apply(self.units, u))
+        return xp.concatenate([self.inner.coordinates(u), self.totals.coordinates(u)], -2)
+
+    def lift(self, coordinates: Array) -> Array:
+        own, added = self._parts(coordinates)
+        return self.inner.lift(own) + self.totals.lift(added)
+
+    def whiten(self, values: Array) -> Array:
+        own = self.inner.whiten(values)
+        added = self.totals.whiten(-apply(self.coupling.swapaxes(0, 1), own))
+        return xp.concatenate([own, added], -2)
+
+    def weigh(self, coordinates: Array) -> Array:
+        own, added = self._parts(coordinates)
+        return self.inner.weigh(own - apply(self.coupling, self.totals.weigh(added)))
+
+    def leverage(self, centre: Centring) -> Array:
+        together = self.inner.leverage(centre) + self.totals.leverage(centre)
+        return together - (centre(self.units) ** 2).sum(0)
+
+    def _parts(self, coordinates: Array) -> tuple[Array, Array]:
+        rows = len(self.coupling)
+        return coordinates[..., :rows, :], coordinates[..., rows:, :]
+
+
+def _as_it_is(x: Array) -> Array:
+    return x
 
 
 def has_effect(lengths: AnyArray) -> AnyArray:
@@ -148,18 +229,8 @@ class SpanNormals(NamedTuple):
     def weigh(self, coordinates: Array) -> Array:
         return coordinates
 
-    def leverage(self, centre: Centre, everything: Array) -> Array:
-        return everything - self.freed.leverage(centre, everything)
+    def leverage(self, centre: Centring) -> Array:
+        return 1 - centre.unit**2 - self.freed.leverage(centre)
 
 
-def _split(x: Array, groups: int) -> Array:
-    """From (..., groups * size, B) to (..., size, groups * B)."""
-    *leading, length, tables = x.shape
-    x = x.reshape(*leading, groups, length // groups, tables).swapaxes(-3, -2)
-    return x.reshape(*leading, length // groups, groups * tables)
-
-
-def _join(x: Array, groups: int) -> Array:
-    *leading, size, width = x.shape
-    x = x.reshape(*leading, size, groups, width // groups).swapaxes(-3, -2)
-    return x.reshape(*leading, groups * size, width // groups)
+Normals = DenseNormals | BlockNormals | KeepingTotals | SpanNormals

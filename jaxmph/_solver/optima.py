@@ -74,6 +74,7 @@ def first_state(
         error=far,
         distance=zero,
         bend=zero,
+        shrinkage=zero,
         nearest=far,
         least_slope=zero,
         g2=zero,
@@ -109,8 +110,14 @@ def _with_slacks(problem: Problem, tables: Tables, m: Variables) -> tuple[Array,
     return m, tol.LEEWAY * spread / xp.sqrt(tables.size)
 
 
-def near_data(tables: Tables, state: State) -> Array:
-    """Is the fit close to the data, with the model all but flat between them? Then it is best."""
+def plainly_best(problem: Problem, tables: Tables, state: State) -> Array:
+    """Is a fit by scoring close to the data, with the model all but flat between them?
+
+    A regression's is close to no block's data. There the global maximum is the one at which the
+    observed information is the expected (Gan and Jiang, JASA 94, 1999), as fast scoring shows.
+    """
+    if problem.pooled:
+        return state.shrinkage < tol.SAME_INFORMATION
     duals = (tables.targets(state.barrier)) / state.m
     return (abs(duals - 1) < tol.NEAR_DATA).all(0) & (state.bend < tol.NEARLY_FLAT**2)
 

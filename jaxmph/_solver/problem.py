@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float
 
-from .._runtime.arrays import AnyArray, Values, Variables, array_module
+from .._runtime.arrays import AnyArray, Values, Variables, array_module, record, static
 from .._runtime.namespace import xp
 from .._runtime.per_table import per_direction, per_table
 from .equations import Equations, Function, with_jacobian
@@ -18,6 +18,7 @@ from .kinks import Smoothness
 from .likelihood import Tables
 from .linalg import DENSE
 from .sampling import Sampling
+from .structure import Blocks
 
 Geometry = Literal["linear", "loglinear", "curved"]
 STATE_VECTORS = 8  # arrays of variables that any iteration holds
@@ -25,30 +26,21 @@ STATE_VECTORS = 8  # arrays of variables that any iteration holds
 # How the constraints are given
 
 
-class General(eqx.Module):
+@record
+class General:
     """Each constraint is a row of a dense Jacobian."""
 
 
-class Family(eqx.Module):
+@record
+class Family:
     """In place of constraints, p = function(θ)."""
 
     function: Function
     starts: Float[AnyArray, "starts parameters"]
 
 
-class GroupedLink(eqx.Module):
-    """Says that the constraints are a link, to be held in the span of X rather than at zero.
-
-    The cells fall in equal consecutive groups, and so do the components that depend on them.
-    The groups are the strata, or else single cells, and then the model must itself keep the
-    imposed totals, as a loglinear model does.
-    """
-
-    span: Float[AnyArray, "components rank"]  # of X
-    groups: int = eqx.field(static=True)
-
-
-class Written(eqx.Module):
+@record
+class Written:
     """The constraints as the user wrote them, where the solver works with an equivalent."""
 
     constraints: Function
@@ -60,17 +52,20 @@ class Written(eqx.Module):
 # What is sought
 
 
-class Maximum(eqx.Module):
+@record
+class Maximum:
     """The likeliest table of the model."""
 
 
-class AtValue(eqx.Module):
+@record
+class AtValue:
     """The likeliest one at which a scalar statistic has the tables' ``value``."""
 
     statistic: Function
 
 
-class AtEnd(eqx.Module):
+@record
+class AtEnd:
     """The same at the value where a test of it reaches the tables' critical value."""
 
     statistic: Function
@@ -79,31 +74,46 @@ class AtEnd(eqx.Module):
     )
 
 
+@record
 class Problem(Sampling):
     """A model for tables of one shape, and what is sought under it."""
 
     constraints: Function  # the equalities, then the inequalities
     anchor: Float[AnyArray, " variables"]  # a table to start from, inside the model if one is known
-    rows: int = eqx.field(static=True)  # how many constraints
-    rank: int = eqx.field(static=True)  # how many of them are independent on the model
-    geometry: Geometry = eqx.field(static=True)
-    logarithmic: bool = eqx.field(static=True)  # nearer to linear in log m than in m?
-    reverse: bool = eqx.field(static=True)  # may derivatives use reverse mode?
-    smoothness: Smoothness = eqx.field(static=True, default=Smoothness())
-    structure: General | GroupedLink | Family = General()
+    rows: int = static()  # how many constraints
+    rank: int = static()  # how many of them are independent on the model
+    geometry: Geometry = static()
+    logarithmic: bool = static()  # nearer to linear in log m than in m?
+    reverse: bool = static()  # may derivatives use reverse mode?
+    smoothness: Smoothness = static(default=Smoothness())
+    structure: General | Blocks | Family = General()
     goal: Maximum | AtValue | AtEnd = Maximum()
     written: Written | None = None  # if they differ from ``constraints``
     # Is it confined to one piece? Then the margins of its kinks are its last inequalities.
-    confined: bool = eqx.field(static=True, default=False)
+    confined: bool = static(default=False)
 
     @property
-    def grouped(self) -> bool:
-        return isinstance(self.structure, GroupedLink)
+    def in_blocks(self) -> bool:
+        return isinstance(self.structure, Blocks)
 
     @property
-    def link(self) -> GroupedLink:
-        assert isinstance(self.structure, GroupedLink)
+    def blocks(self) -> Blocks:
+        assert isinstance(self.structure, Blocks)
         return self.structure
+
+    @property
+    def block_rows(self) -> int:
+        """The constraints that come before the border."""
+        return self.structure.rows if isinstance(self.structure, Blocks) else 0
+
+    @property
+    def pooled(self) -> bool:
+        return isinstance(self.structure, Blocks) and self.structure.pooled
+
+    @property
+    def scores_with_rates(self) -> bool:
+        """Does scoring find which cells vanish? Among many blocks, some cell is always tiny."""
+        return self.in_blocks and self.logarithmic
 
     @property
     def parametric(self) -> bool:
@@ -186,7 +196,9 @@ class Problem(Sampling):
         margins = self.smoothness.margins - self.margins  # that a piece will add
         variables = self.cells + self.slacks + margins
         square = variables if self.geometry == "curved" and variables <= DENSE else 0
-        rows = self.link.span.shape[1] if self.grouped else self.rows + margins
+        rows = self.rows - self.block_rows + margins
+        if self.in_blocks:
+            rows = rows + self.blocks.slots + self.blocks.span.shape[1]
         return variables, variables * (rows + square + STATE_VECTORS)
 
     @property
@@ -214,14 +226,21 @@ class Problem(Sampling):
         return per_table(Equations.residuals, self.equations)(m * self.scale(tables), *tables.piece)
 
     def linearise(self, m: Variables, tables: Tables) -> tuple[Array, Array]:
-        """The residuals and their Jacobian in m, of shape (q, variables, B)."""
-        scale = self.scale(tables)
-        if not self.grouped:
-            linearised = per_table(Equations.linearised, self.equations)
-            values, jacobian = linearised(m * scale, *tables.piece)
-            return values, jacobian * scale
-        jacobian = per_table(_overlaid, self.equations, self.link)(m * scale)
-        return self.values(m, tables), jacobian * scale
+        """The residuals and their Jacobian in m, of shape (q, variables, B).
+
+        Blocks share no cells, so the gradients of one slot are laid over each other in one row.
+        """
+        scale, shared = self.scale(tables), [self.blocks] if self.in_blocks else []
+        linearised = per_table(
+            _overlaid if shared else Equations.linearised, self.equations, *shared
+        )
+        values, jacobian = linearised(m * scale, *tables.piece)
+        return values, jacobian * scale
+
+    def slope(self, m: Variables, tables: Tables, change: Variables) -> Array:
+        """The residuals' derivative along a change, which owes nothing to any structure."""
+        scale, slope = self.scale(tables), per_table(Equations.slope, self.equations)
+        return slope(change * scale, m * scale, *tables.piece)
 
     def force(self, m: Variables, tables: Tables, multipliers: Array) -> Array:
         """∇(λ'h) in m."""
@@ -234,12 +253,12 @@ class Problem(Sampling):
         return lambda v: scale * bend(v * scale, m * scale, multipliers, *tables.piece)
 
 
-def _overlaid(equations: Equations, link: GroupedLink, x: Array) -> Array:
-    def overlaid(x: Array) -> Array:  # the groups share no cells, so one pass serves them all
-        own, statistic = xp.split(equations.residuals(x), [len(link.span)])
-        return xp.concatenate([own.reshape(link.groups, -1).sum(0), statistic])
+def _overlaid(equations: Equations, blocks: Blocks, x: Array, *piece: Array) -> tuple[Array, Array]:
+    def overlaid(x: Array) -> Array:
+        own, border = xp.split(equations.residuals(x, *piece), [blocks.rows])
+        return xp.concatenate([own.reshape(blocks.slots, blocks.count).sum(1), border])
 
-    return with_jacobian(overlaid, equations.reverse)(x)[1]
+    return equations.residuals(x, *piece), with_jacobian(overlaid, equations.reverse)(x)[1]
 
 
 def _no_constraints(x: Array) -> Array:

@@ -6,13 +6,12 @@ A slack is an empty cell that costs nothing: g(m) â‰¥ 0 is g(m) - s = 0 with s â
 
 from typing import Literal
 
-import equinox as eqx
 import numpy as np
 from jax import Array
 from jaxtyping import Bool
 
 from .. import _tolerances as tol
-from .._runtime.arrays import AnyArray, Variables
+from .._runtime.arrays import AnyArray, Variables, record, static
 from .._runtime.namespace import xp
 from .likelihood import Aim, Tables
 from .status import RUNNING, Status
@@ -23,13 +22,14 @@ from .strata import Strata
 Argument = Literal["probabilities", "counts", "homogeneous"]
 
 
-class Sampling(eqx.Module):
+@record
+class Sampling:
     strata: Strata
     held: Bool[AnyArray, " variables"]  # is its stratum's total imposed?
     needed: Bool[AnyArray, " variables"]  # must its stratum have counts?
-    all_held: bool = eqx.field(static=True)  # then no code is compiled for ``held``
-    slacks: int = eqx.field(static=True)
-    argument: Argument = eqx.field(static=True)
+    all_held: bool = static()  # then no code is compiled for ``held``
+    slacks: int = static()
+    argument: Argument = static()
 
     @property
     def cells(self) -> int:

@@ -116,7 +116,7 @@ def _score(
         budget = xp.minimum(budget, SCORING_BUDGET)
         state = _attempt(problem, block, state, optima.SCORING, budget, sizes)
         if problem.geometry == "curved":
-            near = optima.near_data(problem.tables(y.T), tables_last(state))
+            near = optima.plainly_best(problem, problem.tables(y.T), tables_last(state))
             suspect = (state.status == Status.CONVERGED) & (~near | _never_cleared(problem, block))
     return _solution(state, suspect), wanted & (state.status != Status.CONVERGED)
 

@@ -1,21 +1,21 @@
 """Sums within strata, without a dense Z."""
 
-import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
 
-from .._runtime.arrays import AnyArray, RowResults, Rows, array_module
+from .._runtime.arrays import AnyArray, RowResults, Rows, array_module, record, static
 from .._runtime.namespace import on_numpy, xp
 from .._runtime.rules import sum_along
 
 
-class Strata(eqx.Module):
+@record
+class Strata:
     """A partition of the first ``cells`` variables into consecutive runs."""
 
     index: AnyArray | None  # each cell's stratum; None when all strata have one size
-    count: int = eqx.field(static=True)
-    cells: int = eqx.field(static=True)
+    count: int = static()
+    cells: int = static()
 
     def total(self, x: Array) -> Array:
         """Each variable's stratum total, broadcastable to ``x`` of shape (..., variables, B)."""

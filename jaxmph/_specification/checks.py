@@ -15,6 +15,7 @@ from .._tracing.capture import capture
 from .._tracing.marks import Mark, Scene, tracing
 from .._tracing.program import Program, with_stand_ins
 from . import probes as probing
+from .design import Design
 from .functions import OfCells
 from .homogeneity import Scaling
 from .order_checks import order_dependent, readings_of_marks, same_values
@@ -48,7 +49,7 @@ def require_order_zero(function: Function, program: Program, probes: Probes) -> 
 
 
 def homogeneity_checks(
-    h: Scaling, link: Scaling, inequality: Scaling, span: np.ndarray | None
+    h: Scaling, link: Scaling, inequality: Scaling, design: Design | None
 ) -> list[Check]:
     """The first two make a model MPH if it has no link, and all four make it HLP."""
     unlike = (
@@ -59,9 +60,9 @@ def homogeneity_checks(
         Check("h", h.homogeneous(), unlike),
         Check("inequality", inequality.homogeneous(), unlike),
     ]
-    if span is None:
+    if design is None:
         return checks
-    outside = link.shift_outside(span)
+    outside = link.shift_outside(design)
     return [
         *checks,
         Check("link", link.additive(), "is not an HLP link: L(m) is not a(γ) + L(p)"),

@@ -13,7 +13,7 @@ from .._errors import InputError
 from .._runtime.arrays import AnyArray
 from .._tables.layout import Space
 from .._tracing.marks import scene, tracing
-from .formulas import Blocks
+from .formulas import Stacked
 from .posing import ROLES, Specification
 
 
@@ -100,7 +100,7 @@ def combine(first: Specification, second: Specification) -> Specification:
     linked = [given for given in (first, second) if given.link is not None]
     X, covariates = (linked[0].X, linked[0].covariates) if len(linked) == 1 else (None, None)
     if len(linked) == 2:
-        X = Blocks(
+        X = Stacked(
             tuple(
                 (link, given.X, given.covariates)
                 for link, given in zip(parts("link"), linked, strict=True)

@@ -1,8 +1,8 @@
 """The design matrix X of a link."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, cast
 
 import equinox as eqx
 import numpy as np
@@ -14,18 +14,51 @@ from .._errors import InputError
 from .._runtime.arrays import AnyArray, DuckTyped, array_module, is_traced
 from .._tables.labels import is_number
 from .._tables.records import MISSING, columns_of, read_column
+from .elimination import MANY_COLUMNS, Eliminated, eliminate
+from .sparse import sparse_matrix
 
 GivenDesign = ArrayLike | Mapping[str, ArrayLike] | str | Callable | None
-MOST_ENTRIES = 2**27
+MOST_ENTRIES, MOST_COEFFICIENTS = 2**27, 2**19
 
 
-def require_design_room(components: int, coefficients: int) -> None:
-    """Call this before making the columns."""
-    if int(components) * int(coefficients) > MOST_ENTRIES:
+def require_design_room(components: int, coefficients: int, entries: int | None = None) -> None:
+    """Call this before making the columns. Sparse ones hold only so many ``entries``."""
+    entries = int(components) * int(coefficients) if entries is None else entries
+    if entries > MOST_ENTRIES or coefficients > MOST_COEFFICIENTS:
         raise InputError(
             f"a design of {coefficients:,} coefficients for {components:,} components of the link "
-            f"is too large; it may have {MOST_ENTRIES:,} entries, so merge levels or drop terms"
+            f"is too large; it may have {MOST_COEFFICIENTS:,} coefficients and {MOST_ENTRIES:,} "
+            "entries, so merge levels or drop terms"
         )
+
+
+class SparseColumn(NamedTuple):
+    """A column of X that is zero but in some rows."""
+
+    length: int
+    rows: np.ndarray
+    values: np.ndarray | float = 1.0
+
+
+def matrix_of(columns: Iterable[SparseColumn | ArrayLike]) -> DuckTyped:
+    """X from its columns: a NumPy matrix or, if it has many, a sparse one."""
+    columns = list(columns)
+    if not any(isinstance(column, SparseColumn) for column in columns):
+        return read_design(np.column_stack([np.ravel(cast(ArrayLike, each)) for each in columns]))
+    listed = [
+        each
+        if isinstance(each, SparseColumn)
+        else SparseColumn(np.size(each), np.arange(np.size(each)), np.ravel(each))
+        for each in columns
+    ]
+    shape, counts = (listed[0].length, len(listed)), [len(each.rows) for each in listed]
+    places = np.concatenate([each.rows for each in listed]), np.repeat(range(len(listed)), counts)
+    values = np.concatenate([np.full(len(each.rows), each.values) for each in listed])
+    if len(listed) >= MANY_COLUMNS:
+        return sparse_matrix(values, *places, shape)
+    matrix = np.zeros(shape)
+    matrix[places] = values
+    return matrix
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,16 +71,52 @@ class Names:
 
 
 class Design(eqx.Module):
-    inverse: AnyArray  # takes the link to β
+    """L is in the model if its reduction is in the span. With no reduction, that is the span of X."""
+
+    inverse: AnyArray  # takes the reduced link to the shared coefficients
     identified: AnyArray  # for each coefficient
-    span: Float[Any, "components rank"]  # orthonormal; padded with zeros if X is traced
+    span: Float[Any, "reduced rank"]  # orthonormal; padded with zeros if X is traced
     names: Names = eqx.field(static=True)
+    eliminated: Eliminated | None = None
+
+    @property
+    def df(self) -> int:
+        return len(self.span) - self.span.shape[1]
+
+    def reduced(self, links: AnyArray) -> AnyArray:
+        return links if self.eliminated is None else self.eliminated.reduction(links)
+
+    def unexplained(self, links: AnyArray) -> AnyArray:
+        """What the span leaves of reduced links."""
+        reduced = self.reduced(links)
+        return reduced - reduced @ self.span @ self.span.T
+
+    def outside(self, links: np.ndarray) -> np.ndarray:
+        """What the span of X leaves of each row."""
+        left = self.unexplained(links)
+        if self.eliminated is not None:
+            left = self.eliminated.reduction.transposed(left, links.shape[-1])
+        return np.asarray(left)
 
     def residuals(self, links: np.ndarray) -> np.ndarray:
-        """What the span leaves of each row, with rounding noise set to zero."""
-        left = links - links @ self.span @ self.span.T
+        """The same, with rounding noise set to zero."""
+        left = self.outside(links)
         rounding = abs(left).max(0) <= tol.LINK_ROUNDING * abs(links).max(initial=0.0)
         return np.where(rounding, 0.0, left)
+
+    def complement(self, components: int) -> AnyArray:
+        """U', whose rows span what is orthogonal to X."""
+        span = self.span
+        if is_traced(span):  # the rank is unknown, so give a redundant set
+            xp = array_module(span)
+            rest = xp.eye(len(span)) - span @ span.T
+            return xp.where((xp.diag(rest) > tol.IN_SPAN)[:, None], rest, 0.0)
+        if not self.df:
+            return np.zeros((0, components))
+        rest = np.linalg.qr(span, mode="complete")[0][:, span.shape[1] :].T.copy()
+        if self.eliminated is None:
+            return rest
+        return self.eliminated.reduction.transposed(rest, components)
 
 
 def read_design(X: DuckTyped) -> AnyArray | str | Callable:
@@ -116,25 +185,34 @@ def read_covariates(data: DuckTyped) -> NamedColumns:
     return NamedColumns(columns)
 
 
-def decompose(X: AnyArray, names: Names) -> Design:
+def decompose(X: DuckTyped, names: Names) -> Design:
+    """For a NumPy, JAX or sparse matrix."""
     xp = array_module(X)
     lengths = xp.sqrt((X**2).sum(0))
     lengths = xp.where(lengths > 0, lengths, 1.0)  # so that the rank ignores the columns' units
-    left, singular, right = xp.linalg.svd(X / lengths, full_matrices=False)
-    kept = singular > tol.DESIGN_RANK
-    inverse = (right.T * xp.where(kept, 1 / xp.where(kept, singular, 1.0), 0.0)) @ left.T
+    found = None if is_traced(X) or X.shape[1] < MANY_COLUMNS else eliminate(X / lengths, lengths)
+    if found is not None:
+        require_design_room(found.reduction.weights.shape[1], found.shared.shape[1])
+        border = found.reduction.matrix(X.shape[0]) @ found.shared
+    else:
+        require_design_room(*X.shape)
+        border = X / lengths
+    border = border.toarray() if hasattr(border, "toarray") else border
+    wide = found is not None and len(border) < border.shape[1]
+    left, singular, right = xp.linalg.svd(border, full_matrices=wide)
+    kept, used = singular > tol.DESIGN_RANK, right[: len(singular)]
+    inverse = (used.T * xp.where(kept, 1 / xp.where(kept, singular, 1.0), 0.0)) @ left.T
     inverse *= abs(inverse) > tol.INVERSE_ROUNDING * abs(inverse).max(1, keepdims=True, initial=0.0)
-    identified = (kept @ right**2) > 1 - tol.IDENTIFIED
     span = left * kept if is_traced(X) else left[:, kept]
-    return Design(inverse / lengths[:, None], identified, span, names)
-
-
-def complement(span: AnyArray) -> AnyArray:
-    """U', whose rows span what is orthogonal to X."""
-    if is_traced(span):  # the rank is unknown, so give a redundant set
-        xp = array_module(span)
-        rest = xp.eye(len(span)) - span @ span.T
-        return xp.where((xp.diag(rest) > tol.IN_SPAN)[:, None], rest, 0.0)
-    if span.shape[0] == span.shape[1]:
-        return np.zeros((0, len(span)))
-    return np.linalg.qr(span, mode="complete")[0][:, span.shape[1] :].T.copy()
+    if found is None:
+        return Design(
+            inverse / lengths[:, None], (kept @ right**2) > 1 - tol.IDENTIFIED, span, names
+        )
+    # A change in the shared coefficients that the link cannot see drags the local ones along.
+    unseen = np.linalg.qr(
+        found.loadings.matrix(len(right)) @ right[kept.sum() :].T * lengths[:, None]
+    )[0]
+    identified = found.identified & ((unseen**2).sum(1) < tol.IDENTIFIED)
+    return Design(
+        inverse, identified, span, names, Eliminated(found.reduction, found.local, found.loadings)
+    )

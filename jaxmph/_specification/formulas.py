@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from .._tables.layout import Layout
 from .._tables.records import Column
 from .._tracing.once import Once
 from .checks import capture_checked
-from .design import GivenDesign, Names, read_design, require_design_room
+from .design import GivenDesign, Names, SparseColumn, matrix_of
 from .functions import OfCells
 from .ordering import Need, reading_order, scores_of_axis
 from .probes import Probes
@@ -28,7 +28,7 @@ Factor = tuple[list, np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
-class Blocks:
+class Stacked:
     """The block-diagonal X of stacked links: each link with its own X and covariates."""
 
     parts: tuple[tuple[Callable, Any, Mapping | None], ...]
@@ -38,16 +38,14 @@ class Blocks:
 
 
 def _block_matrix(
-    blocks: Blocks, placed: OfCells, layout: Layout, probes: Probes
+    blocks: Stacked, placed: OfCells, layout: Layout, probes: Probes
 ) -> tuple[Any, Names]:
-    from scipy.linalg import block_diag
+    from scipy.sparse import block_diag, csr_array
 
     found = []
     for link, X, covariates in blocks.parts:
         part = OfCells(placed.place, (capture_checked(link, "link", layout, probes)[0],))
         found.append(design_matrix(X, link, covariates, part, layout, probes))
-
-    require_design_room(sum(len(X) for X, _ in found), sum(X.shape[1] for X, _ in found))
 
     def numbered(each: Callable[[Names], list[str]]) -> list[str]:
         return [
@@ -57,7 +55,7 @@ def _block_matrix(
         ]
 
     names = Names(lambda: numbered(lambda n: n.components()), numbered(lambda n: n.coefficients))
-    return block_diag(*(X for X, _ in found)), names
+    return block_diag([csr_array(X) for X, _ in found], "csr"), names
 
 
 def design_matrix(
@@ -69,7 +67,7 @@ def design_matrix(
     probes: Probes,
 ) -> tuple[Any, Names]:
     """``X`` is a matrix, a formula, or a function from the table's labels to named columns."""
-    if isinstance(X, Blocks):
+    if isinstance(X, Stacked):
         return _block_matrix(X, placed, layout, probes)
     factors = Once(lambda: _factors(link, placed, layout, probes))
     size, coefficients = placed.programs[0].size, None
@@ -80,10 +78,10 @@ def design_matrix(
         columns = X(layout.labels) if callable(X) else X
     if isinstance(columns, Mapping):
         coefficients = list(columns)
-        columns = read_design(np.column_stack([np.ravel(column) for column in columns.values()]))
+        columns = matrix_of(columns.values())
 
-    if len(columns) != size:
-        raise InputError(f"X has {len(columns)} rows, but the link has {size} components")
+    if columns.shape[0] != size:
+        raise InputError(f"X has {columns.shape[0]} rows, but the link has {size} components")
 
     def components() -> list[str]:
         named = layout.labels.names or hasattr(link, "factors")
@@ -182,7 +180,7 @@ def _listed(covariate: Column | np.ndarray) -> list:
 
 def _from_formula(
     formula: str, factors: dict[str, Factor], covariates: dict, size: int, labels: Labels
-) -> dict[str, np.ndarray]:
+) -> dict[str, SparseColumn]:
     import formulaic
     import pandas as pd
 
@@ -226,6 +224,11 @@ def _from_formula(
         raise InputError(
             f"cannot use the formula {formula!r}: {reason} It may name: {', '.join(data.columns)}"
         ) from error
-    require_design_room(*matrix.shape)  # type: ignore
-    names, columns = matrix.model_spec.column_names, matrix.toarray().T  # type: ignore
-    return dict(zip(map(str, names), columns.astype(float, copy=False), strict=True))
+    columns = cast(DuckTyped, matrix).tocsc()
+    if not np.isfinite(columns.data).all():
+        raise InputError(f"the formula {formula!r} gives values that are not finite")
+    parts = map(slice, columns.indptr[:-1], columns.indptr[1:])
+    return {
+        str(name): SparseColumn(size, columns.indices[part], columns.data[part].astype(float))
+        for name, part in zip(matrix.model_spec.column_names, parts, strict=True)  # type: ignore
+    }

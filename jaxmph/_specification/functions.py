@@ -9,12 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .. import _tolerances as tol
 from .._runtime.arrays import AnyArray, array_module
 from .._solver.equations import Function
 from .._solver.kinks import Smoothness, as_written
 from .._solver.strata import Strata
 from .._tables.placement import AnyPlacement
 from .._tracing.program import Program
+from .elimination import Eliminated
+from .sparse import SparseRows
 
 
 class OfCells(eqx.Module):
@@ -30,17 +33,22 @@ class OfCells(eqx.Module):
         each = (program.smoothness for program in self.programs)
         return functools.reduce(Smoothness.joined, each, Smoothness())
 
+    @property
+    def size(self) -> int:
+        return (
+            sum(program.size for program in self.programs) if self.kept is None else len(self.kept)
+        )
+
     def __call__(self, x: Array) -> Array:
         argument = self.place(x)
         parts = [program(argument) for program in self.programs]
-        values = jnp.concatenate(
-            [jnp.zeros(0), *(p.sum(keepdims=True) if self.summed else p for p in parts)]
-        )
+        parts = [part.sum(keepdims=True) if self.summed else part for part in parts]
+        values = jnp.concatenate(parts) if parts else jnp.zeros(0)
         return values if self.kept is None else values[self.kept]
 
 
 class Constraints(eqx.Module):
-    """h, then U'L, then the inequalities."""
+    """h, then U'L, then the inequalities; or else the rows of blocks, and then their border."""
 
     functions: OfCells  # h, the link and the inequalities
     complement: AnyArray | None  # U'
@@ -48,9 +56,7 @@ class Constraints(eqx.Module):
     real: np.ndarray | None = (
         None  # False for a constraint that is zero on every table, but for rounding
     )
-    order: np.ndarray | None = (
-        None  # the position of each component of a link that has been regrouped
-    )
+    in_blocks: SparseRows | None = None  # takes the functions to those rows, unless they are them
 
     def __call__(self, x: Array) -> Array:
         values = self.functions(x)
@@ -58,16 +64,36 @@ class Constraints(eqx.Module):
             ends = [self.equalities, self.equalities + self.complement.shape[1]]
             h, link, inequalities = jnp.split(values, ends)
             values = jnp.concatenate([h, self.complement @ link, inequalities])
+        if self.in_blocks is not None:
+            values = jnp.asarray(self.in_blocks(values))
         return values if self.real is None else jnp.where(self.real, values, 0.0)
 
     def spread(self, multipliers: AnyArray) -> AnyArray:
-        """Restate multipliers (N, constraints) with one for each component of the link."""
+        """Restate multipliers (N, constraints) with one for each component of the functions."""
+        if self.in_blocks is not None:
+            return self.in_blocks.transposed(multipliers, self.functions.size)
         if self.complement is None:
-            return multipliers if self.order is None else multipliers[:, self.order]
+            return multipliers
         xp = array_module(multipliers)
         ends = [self.equalities, self.equalities + len(self.complement)]
         h, link, inequalities = xp.split(multipliers, ends, axis=1)
         return xp.hstack([h, link @ xp.asarray(self.complement), inequalities])
+
+
+class Unexplained(eqx.Module):
+    """h, what X leaves of the link, and the inequalities, with no matrix of links by links."""
+
+    functions: OfCells
+    span: AnyArray
+    reduction: SparseRows | None
+    ends: tuple[int, int] = eqx.field(static=True)  # of h and of the link
+
+    def __call__(self, x: Array) -> Array:
+        h, link, inequalities = jnp.split(self.functions(x), self.ends)
+        reduced = link if self.reduction is None else self.reduction(link)
+        left = reduced - self.span @ (reduced @ self.span)
+        rounding = abs(left) <= tol.LINK_ROUNDING * abs(link).max(initial=0.0)
+        return jnp.concatenate([h, jnp.where(rounding, 0.0, left), inequalities])
 
 
 class WholeTable(eqx.Module):
@@ -87,9 +113,14 @@ class Coefficients(eqx.Module):
 
     link: Function
     inverse: AnyArray
+    eliminated: Eliminated | None
 
     def __call__(self, x: Array) -> Array:
-        return jnp.matmul(self.inverse, self.link(x))
+        link, eliminated = self.link(x), self.eliminated
+        if eliminated is None:
+            return jnp.matmul(self.inverse, link)
+        shared = jnp.append(self.inverse @ eliminated.reduction(link), 0.0)  # never empty
+        return jnp.add(eliminated.local(link), eliminated.loadings(shared))
 
 
 class AtStructuralZeros(eqx.Module):

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from .. import _tolerances as tol
+from .design import Design
 from .probes import COUNT, Evaluate, Probes
 
 Passed = Bool[Any, " components"]
@@ -64,11 +65,11 @@ class Scaling(NamedTuple):
         ]
         return (abs(np.array(shifts)) <= tol.HOMOGENEOUS * self._magnitude()).all((0, 1))
 
-    def shift_outside(self, span: np.ndarray) -> np.ndarray:
+    def shift_outside(self, design: Design) -> np.ndarray:
         """For each component: how far its shift lies outside the span of X; 0 if negligible."""
         shifts = np.concatenate([self.doubled - self.plain, self.mixed - self.plain])
         shifts = shifts[(np.tile(self.plain, (2, 1)) != 0).all(1)]
-        outside = abs(shifts - shifts @ span @ span.T).max(0, initial=0.0)
+        outside = abs(design.outside(shifts)).max(0, initial=0.0)
         return np.where(
             outside > tol.HOMOGENEOUS * self._magnitude().max(initial=0.0), outside, 0.0
         )

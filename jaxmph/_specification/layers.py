@@ -53,7 +53,7 @@ def inconsistency(setup: Setup, y: np.ndarray) -> str | None:
     sizes = _totals(np.asarray(y[:1]), _layer_of(setup) if by_layers else layout.stratum)[0]
     groups = np.count_nonzero(sizes)
     free = layout.space.possible_cells - len(layout.fixed) - setup.df
-    free -= setup.predictor.design.span.shape[1]
+    free -= setup.predictor.link.shape[0] - setup.predictor.design.df  # the rank of X
     if (
         groups < MANY_GROUPS
         or sizes[sizes < FEW_SUBJECTS].sum() < SMALL_SHARE * sizes.sum()

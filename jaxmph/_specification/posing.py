@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from .. import _tolerances as tol
 from .._runtime.arrays import AnyArray, is_traced
 from .._runtime.devices import on_device
 from .._solver.kinks import Smoothness
-from .._solver.problem import General, GroupedLink, Problem, Written
+from .._solver.problem import Problem, Written
 from .._solver.sampling import Argument
 from .._tables.cells import Cells
 from .._tables.labels import MOST_CELLS, Axis, Labels
@@ -21,18 +21,19 @@ from .._tracing.marks import tracing
 from .._tracing.program import Program, with_stand_ins
 from .._tracing.snapshot import Memo
 from . import probes as probing
+from .blocking import BlockFinder
 from .checks import RESCALED, Check, capture_checked, homogeneity_checks, require_settled, scene_of
-from .design import Design, GivenDesign, complement, decompose
+from .design import Design, GivenDesign, decompose
 from .formulas import design_matrix
-from .functions import Coefficients, Constraints, OfCells
+from .functions import Coefficients, Constraints, OfCells, Unexplained
 from .homogeneity import Passed, Scaling
 from .limits import require_jacobian_room, require_piece_room
 from .order_checks import MOST_COMPARED, order_dependent, same_constraints
 from .ordering import Reading, direction_of, refusal, unsettled
 from .predictor import Predictor, Statistic
 from .setup import Description, Scale, Setup
-from .shortcuts import as_loglinear_link, independent_within_strata, is_long
-from .survey import Form, geometry, geometry_of, owners, survey
+from .shortcuts import FEW_CONSTRAINTS, as_loglinear_link
+from .survey import Form, geometry, geometry_of, survey
 
 ROLES = ("h", "link", "inequality")
 ARGUMENTS: dict[Scale, Argument] = {"p": "probabilities", "m": "counts", None: "homogeneous"}
@@ -88,7 +89,6 @@ class _Posing:
                 self.programs[role], self.readings[role] = captured
         require_settled(self.readings["inequality"], layout)
         self.sizes = [self.programs[role].size if role in self.programs else 0 for role in ROLES]
-        require_jacobian_room(self.sizes[0] + self.sizes[2], layout.size)
         self.functions = OfCells(layout.placement(), tuple(self.programs.values()))
         self.reverse = all(program.reversible for program in self.programs.values())
         self.smooth = all(program.in_one_piece for program in self.programs.values())
@@ -108,39 +108,21 @@ class _Posing:
         return not self._by_role(order_zero)[1].all()
 
     def setup(self) -> Setup:
-        given, layout, slacks = self.given, self.layout, self.sizes[2]
+        given, layout = self.given, self.layout
         predictor = self._predictor()
         design = predictor.design if "link" in self.programs else None
         self._require_one_model(design)
         lacking = unsettled(self.readings["link"])
         family = self._family(design) if self.programs else "MPH"
-        grouped = self._grouped(predictor.link, design) if design and self.probed else None
-        constraints, rows, form = grouped[1:] if grouped else self._dense(design)
-        held = self.probes.held
-        needed = (held if form.needed is None else form.needed) & (rows > 0)
-        anchor = self.probes.points[0] if form.anchor is None else form.anchor
-        written = (
-            None
-            if form.real is None
-            else Written(replace(constraints, real=None), np.asarray(form.noise))
-        )
-        problem = Problem(
-            strata=layout.strata(),
-            held=np.pad(held, (0, slacks)),
-            needed=np.pad(needed, (0, slacks)),
-            all_held=bool(held.all()) and not slacks,
-            slacks=slacks,
-            argument=ARGUMENTS[given.scale],
-            constraints=constraints,
-            anchor=np.pad(anchor, (0, slacks)),
-            rows=rows,
-            rank=rows if form.df is None else min(form.df + slacks, rows),
+        problem, form = self._in_blocks(predictor.design) or self._dense(design)
+        constraints = cast(Constraints, problem.constraints)
+        needed = (self.probes.held if form.needed is None else form.needed) & (problem.rows > 0)
+        problem = replace(
+            problem,
+            needed=np.pad(needed, (0, problem.slacks)),
             geometry=form.geometry,
             logarithmic=form.logarithmic,
-            reverse=self.reverse,
-            smoothness=self.smoothness if rows else Smoothness(),
-            structure=grouped[0] if grouped else General(),
-            written=written,
+            smoothness=self.smoothness if problem.rows else Smoothness(),
         )
         problem, shortcut = on_device((problem, as_loglinear_link(problem, form, self.probes)))
         direction = direction_of([each for role in ROLES for each in self.readings[role]])
@@ -214,7 +196,7 @@ class _Posing:
         if kept is not None:
             X, placed, names = X[kept], replace(placed, kept=kept), names.keeping(kept)
         design = decompose(X, names)
-        coefficients = Coefficients(placed, design.inverse)
+        coefficients = Coefficients(placed, design.inverse, design.eliminated)
         link, beta = (
             Statistic(
                 function,
@@ -263,8 +245,7 @@ class _Posing:
             return family
         scaling = Scaling.of(self._values, self.probes)
         h, link, inequality = (scaling.mapped(lambda x, i=i: self._by_role(x)[i]) for i in range(3))
-        span = None if design is None or is_traced(design) else design.span
-        checks = homogeneity_checks(h, link, inequality, span)
+        checks = homogeneity_checks(h, link, inequality, None if is_traced(design) else design)
         if self.given.scale is None:
             per_cell = (self.layout.space.possible_cells, self.layout.labels.cells)
             if design is not None and self.programs["link"].size not in per_cell:
@@ -279,18 +260,32 @@ class _Posing:
             return "MPH" if residuals.homogeneous().all() else "neither"
         return "neither"
 
-    def _dense(self, design: Design | None) -> tuple[Constraints, int, Form]:
+    def _saturated(self) -> Problem:
+        held = self.probes.held
+        return Problem(
+            strata=self.layout.strata(),
+            held=held,
+            needed=held,
+            all_held=bool(held.all()),
+            slacks=0,
+            argument=ARGUMENTS[self.given.scale],
+            constraints=self.functions,
+            anchor=self.probes.points[0],
+            rows=0,
+            rank=0,
+            geometry="curved",
+            logarithmic=False,
+            reverse=self.reverse,
+        )
+
+    def _dense(self, design: Design | None) -> tuple[Problem, Form]:
         """The general case: a row of the Jacobian for each constraint."""
-        if design is not None and self.probed:
-            require_jacobian_room(
-                self.sizes[1] - design.span.shape[1], max(self.layout.size, self.sizes[1])
-            )
-        basis = None if design is None else complement(design.span)
-        constraints = Constraints(self.functions, basis, self.sizes[0])
-        equalities = self.sizes[0] + (0 if basis is None else len(basis))
-        rows = equalities + self.sizes[2]
-        if not (self.probed and rows):
-            return constraints, rows, Form(df=None if rows else 0)
+        h, links, slacks = self.sizes
+        known = design.df if design is not None and self.probed else 0
+        require_jacobian_room(h + known + slacks, max(self.layout.size, links))
+        basis = None if design is None else design.complement(links)
+        constraints = Constraints(self.functions, basis, h)
+        equalities = h + (0 if basis is None else len(basis))
 
         def evaluate(points: np.ndarray) -> np.ndarray:
             h, link, inequality = self._by_role(self._values(points))
@@ -299,43 +294,49 @@ class _Posing:
         def linearise(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             return probing.linearised(constraints, x, self.reverse)
 
-        form = survey(evaluate, linearise, equalities, self.probes, self.smooth)
-        return replace(constraints, real=form.real), rows, form
+        form = Form(df=None if equalities + slacks else 0)
+        if self.probed and equalities + slacks:
+            form = survey(evaluate, linearise, equalities, self.probes, self.smooth)
+        problem = replace(
+            self._saturated(),
+            constraints=replace(constraints, real=form.real),
+            anchor=self.probes.points[0] if form.anchor is None else form.anchor,
+            rows=equalities,
+            rank=equalities if form.df is None else min(form.df, equalities),
+            written=None if form.real is None else Written(constraints, np.asarray(form.noise)),
+        )
+        return problem.with_slacks(slacks), form
 
-    def _grouped(
-        self, link: Statistic, design: Design
-    ) -> tuple[GroupedLink, Constraints, int, Form] | None:
-        """The faster route for a long link whose components each belong to one cell or stratum."""
-        layout, probes, (components, rank) = self.layout, self.probes, design.span.shape
-        df = components - rank
-        if len(self.programs) > 1 or not is_long(df, rank) or not layout.complete:
+    def _in_blocks(self, design: Design) -> tuple[Problem, Form] | None:
+        """The faster route, where it pays. A kink can change which cells a function reads."""
+        h, links, slacks = self.sizes
+        if not (self.probed and self.layout.complete) or self.smoothness.margins:
             return None
-        if self.smoothness.margins:  # a piece's inequalities need the general route
+        if h + design.df <= FEW_CONSTRAINTS:
             return None
-        shape, logarithmic = geometry(
-            lambda x: design.residuals(self._values(x)), probes, self.smooth
+
+        def residuals(points: np.ndarray) -> list[np.ndarray]:
+            h, link, inequality = self._by_role(self._values(points))
+            return [h, design.residuals(link), inequality]
+
+        shape, logarithmic = geometry(lambda x: np.hstack(residuals(x)), self.probes, self.smooth)
+        of_link = shape
+        if links and h + slacks:
+            of_link = geometry(lambda x: residuals(x)[1], self.probes, self.smooth)[0]
+        search = BlockFinder(
+            self._saturated(),
+            self.functions,
+            h,
+            slacks,
+            design,
+            self.probes,
+            of_link == "loglinear",
         )
-        cell, stratum = owners(
-            link.function, probes.points[0], [np.arange(layout.size), layout.stratum]
-        )
-        keeps_totals = shape == "loglinear" or not probes.held.any()
-        if keeps_totals and np.array_equal(np.sort(cell), np.arange(layout.size)):
-            groups, order = layout.size, np.argsort(cell)
-        elif independent_within_strata(link, stratum, layout, probes):
-            groups, order = len(layout.fixed), np.argsort(stratum, kind="stable")
-        else:
+        if (found := search.found()) is None:
             return None
-        kept = order if self.functions.kept is None else self.functions.kept[order]
-        in_order = np.array_equal(kept, np.arange(self.programs["link"].size))
-        constraints = Constraints(
-            replace(self.functions, kept=None if in_order else kept),
-            None,
-            0,
-            order=np.argsort(order),
-        )
-        return (
-            GroupedLink(design.span[order], groups),
-            constraints,
-            df,
-            Form(df, shape, logarithmic),
-        )
+        reduction = design.eliminated and design.eliminated.reduction
+        written = Unexplained(self.functions, design.span, reduction, (h, h + links))
+        # Fisher scoring suits a regression, whatever its link.
+        logarithmic |= found.problem.pooled and shape == "curved"
+        problem = replace(found.problem, written=Written(written, found.noise))
+        return problem, Form(found.df, shape, logarithmic, needed=found.needed)

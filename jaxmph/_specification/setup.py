@@ -3,19 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple, Self, cast
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from .._errors import InputError
 from .._runtime.arrays import is_traced
-from .._solver.problem import AtValue, General, Problem
+from .._solver.problem import AtValue, Problem
 from .._tables.layout import Layout
 from .._tracing.snapshot import Memo
 from .checks import capture_checked, require_order_zero, require_settled
-from .design import complement
 from .functions import AtStructuralZeros, Component, Constraints, OfCells, WholeTable
-from .limits import MOST_COVARYING_CELLS, require_jacobian_room, require_piece_room
+from .limits import MOST_COVARYING_CELLS, require_piece_room
 from .ordering import direction_of
 from .predictor import Asked, Predictor, Statistic
 from .probes import Probes
@@ -115,11 +114,9 @@ class Setup:
             geometry = geometry if geometry == self.problem.geometry else "curved"
             logarithmic = self.problem.logarithmic
         problem = self.problem
-        if problem.grouped and statistic.smoothness.margins:
-            problem = _ungrouped(problem)
         own = self.constraints.functions.smoothness  # even a saturated link is evaluated
         smoothness = own.joined(statistic.smoothness)
-        require_piece_room(smoothness, problem.rows, self.layout.size)
+        require_piece_room(smoothness, problem.rows - problem.block_rows, self.layout.size)
         return replace(
             problem,
             smoothness=smoothness,
@@ -155,14 +152,3 @@ class Setup:
             program.smoothness,
             direction_of(readings),
         )
-
-
-def _ungrouped(problem: Problem) -> Problem:
-    """A grouped link as general constraints, which the inequalities of a piece can join."""
-    require_jacobian_room(problem.rows, max(problem.cells, len(problem.link.span)))
-    basis = complement(np.asarray(problem.link.span))
-    return replace(
-        problem,
-        structure=General(),
-        constraints=replace(cast(Constraints, problem.constraints), complement=basis),
-    )  # type: ignore

@@ -1,16 +1,14 @@
-"""Structure in a model that lets the solver avoid a dense Jacobian."""
+"""Restate many loglinear constraints as a link, which the solver takes cell by cell."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from .. import _tolerances as tol
-from .._solver.problem import GroupedLink, Problem, Written
-from .._tables.labels import MOST_CELLS
-from .._tables.layout import Layout
+from .._solver.problem import Problem, Written
+from .._solver.structure import Blocks
 from . import probes as probing
 from .functions import Logs
-from .predictor import Statistic
 from .probes import Probes
 from .survey import Form
 
@@ -26,7 +24,7 @@ def is_long(df: int, free: int) -> bool:
 def as_loglinear_link(problem: Problem, form: Form, probes: Probes) -> Problem | None:
     """Many constraints that are linear in log m, as the few directions that they leave free."""
     cells, x = problem.cells, probes.points[0]
-    if form.geometry != "loglinear" or form.df is None or problem.grouped or problem.slacks:
+    if form.geometry != "loglinear" or form.df is None or problem.in_blocks or problem.slacks:
         return None
     if not is_long(form.df, cells - form.df) or cells > MOST_REWRITTEN_CELLS:
         return None
@@ -40,34 +38,8 @@ def as_loglinear_link(problem: Problem, form: Form, probes: Probes) -> Problem |
     return replace(
         problem,
         constraints=Logs(np.log(x) - shift),
-        structure=GroupedLink(np.linalg.svd(contrasts)[2][form.df :].T, cells),
+        structure=Blocks(np.linalg.svd(contrasts)[2][form.df :].T, None, None, cells, 1, False),
         written=problem.written or Written(problem.constraints),
-        rows=form.df,
+        rows=cells,
         rank=form.df,
-    )
-
-
-def independent_within_strata(
-    link: Statistic, owner: np.ndarray, layout: Layout, probes: Probes
-) -> bool:
-    """Has each stratum the same number of components to itself, with none redundant?"""
-    strata, x = len(layout.fixed), probes.points[0]
-    size = layout.size // strata
-    if (
-        strata == 1
-        or layout.strata().index is not None
-        or owner.min() < 0
-        or size * layout.size > MOST_CELLS
-    ):
-        return False
-    if np.ptp(np.bincount(owner, minlength=strata)):
-        return False
-    directions = np.tile(np.eye(size), strata) * x
-    directions -= probes.held * x * probes.totals(directions) / probes.totals(x)
-    blocks = probing.slopes(link.function, x, directions)[:, np.argsort(owner, kind="stable")]
-    blocks = blocks.T.reshape(strata, -1, size)
-    blocks = blocks / np.linalg.norm(blocks, axis=2, keepdims=True)
-    return bool(
-        np.isfinite(blocks).all()
-        and (np.linalg.matrix_rank(blocks, tol.PROBE_RANK) == blocks.shape[1]).all()
     )

@@ -32,7 +32,7 @@ def survey(
     usable = probes.points[np.isfinite(evaluate(probes.points)).all(1)]
     if not len(usable) or not np.isfinite(jacobian := linearise(x := usable[0])[1]).all():
         return Form()
-    real = ~_only_rounding(evaluate, probes, x, jacobian)
+    real = ~only_rounding(evaluate, probes, x, jacobian)
     if smooth:  # what is exactly zero here may be rounding noise when compiled another way
         real &= evaluate(probes.points).any(0) | jacobian.any(1)
 
@@ -116,7 +116,7 @@ def owners(
     ]
 
 
-def _only_rounding(
+def only_rounding(
     evaluate: Evaluate, probes: Probes, x: np.ndarray, jacobian: np.ndarray
 ) -> np.ndarray:
     """Which components are zero on every table, with rounding noise for value and gradient?"""

@@ -151,7 +151,7 @@ def test_long_loglinear_link_agrees_with_glm(fixed):
     y = np.random.default_rng(0).poisson(2.0, shape) * (np.arange(8) != 5)
     model = mph.models.loglinear((0, 1), 2, plan=mph.Plan.by(0, fixed=fixed))
     fit, kept = model.fit(y), np.arange(8) != 5
-    assert setup_of(fit).problem.grouped
+    assert setup_of(fit).problem.in_blocks
     i, j, k = np.indices(shape)[..., kept].reshape(3, -1)
     X = np.column_stack([np.eye(42)[7 * i + j], np.eye(8)[k][:, [1, 2, 3, 4, 6, 7]]])
     glm = sm.GLM(y[..., kept].ravel(), X, sm.families.Poisson()).fit(tol=1e-13)

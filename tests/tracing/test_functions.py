@@ -17,7 +17,6 @@ from numpy import loadtxt as read
 
 import jaxmph as mph
 from jaxmph._solver import schedule
-from jaxmph._solver.problem import GroupedLink
 from jaxmph._specification import posing
 from jaxmph._tracing.snapshot import snapshot
 
@@ -182,8 +181,10 @@ def test_last_check_catches_a_wrong_shortcut(monkeypatch):
 
     def with_one_more_direction(*arguments):
         problem = shortcut(*arguments)
-        span = np.linalg.qr(np.column_stack([problem.link.span, np.eye(16)[0]]))[0]
-        return dataclasses.replace(problem, structure=GroupedLink(span, 16))
+        span = np.linalg.qr(np.column_stack([problem.blocks.span, np.eye(16)[0]]))[0]
+        return dataclasses.replace(
+            problem, structure=dataclasses.replace(problem.blocks, span=span)
+        )
 
     monkeypatch.setattr(posing, "as_loglinear_link", with_one_more_direction)
     with pytest.raises(mph.FitError, match="last check"):

@@ -1,0 +1,85 @@
+"""Blocks and a border: the shape of most large models.
+
+Each block is a few cells with constraints of their own, such as a layer, a subject or a symmetric
+pair. The blocks are tied by a few coefficients, and by a few constraints on all the cells.
+"""
+
+from typing import Any
+
+from jax import Array
+from jaxtyping import Bool, Float, Int
+
+from .._runtime.arrays import record, static
+from .._runtime.namespace import xp
+
+
+@record
+class Arrangement:
+    """Blocks that are not equal runs of consecutive cells."""
+
+    cells: Int[Any, "size count"]  # -1 where a block is smaller
+    places: Int[Any, " cells"]  # of each cell in that array, flattened; -1 if it is in no block
+
+
+@record
+class Blocks:
+    """The constraints begin with ``slots`` rows for each block, slot by slot; a slot that a block
+    does not need is zero. They are held in the ``span`` of the coefficients, rather than at zero.
+    The other constraints are the border."""
+
+    span: Float[Any, "rows coefficients"]  # orthonormal
+    arrangement: Arrangement | None
+    # The cells of each imposed total that spans blocks, unless the constraints keep it as a
+    # loglinear model does.
+    spanning: Bool[Any, "totals cells"] | None
+    count: int = static()
+    size: int = static()  # the cells of the largest
+    holds_strata: bool = static()  # does every stratum lie inside one block?
+    # Is the model a regression, with many blocks for each parameter that it leaves free?
+    pooled: bool = static(default=False)
+
+    @property
+    def rows(self) -> int:
+        return len(self.span)
+
+    @property
+    def slots(self) -> int:
+        return self.rows // self.count
+
+    def split(self, x: Array) -> Array:
+        """From (..., variables, B) to (..., size, count * B)."""
+        leading, width = x.shape[:-2], x.shape[-1]
+        if self.arrangement is None:
+            x = x[..., : self.count * self.size, :].reshape(*leading, self.count, self.size, width)
+            x = xp.swapaxes(x, -3, -2).copy()  # so that NumPy's loops run along the blocks
+        else:
+            x = _taken(x, self.arrangement.cells)
+        return x.reshape(*leading, self.size, self.count * width)
+
+    def join(self, x: Array, variables: int) -> Array:
+        """The reverse, with zero for the variables of no block."""
+        leading, width = x.shape[:-2], x.shape[-1] // self.count
+        x = x.reshape(*leading, self.size, self.count, width)
+        if self.arrangement is None:
+            x = xp.swapaxes(x, -3, -2)
+        x = x.reshape(*leading, self.count * self.size, width)
+        if self.arrangement is not None:
+            x = _taken(x, self.arrangement.places)
+        others = variables - x.shape[-2]
+        return xp.concatenate([x, xp.zeros((*leading, others, width))], -2) if others else x
+
+    def by_slot(self, x: Array) -> Array:
+        """From (..., rows, B) to (..., slots, count * B)."""
+        return x.reshape(*x.shape[:-2], self.slots, self.count * x.shape[-1])
+
+    def by_row(self, x: Array) -> Array:
+        return x.reshape(*x.shape[:-2], self.rows, x.shape[-1] // self.count)
+
+    def unexplained(self, values: Array) -> Array:
+        """What the coefficients leave of the blocks' rows, and the other constraints as they are."""
+        own = values[: self.rows]
+        return xp.concatenate([own - self.span @ (self.span.T @ own), values[self.rows :]])
+
+
+def _taken(x: Array, index: Array) -> Array:
+    return xp.where(index[..., None] < 0, 0.0, xp.take(x, index, -2, mode="clip"))
