@@ -51,7 +51,9 @@ LEAST_WEIGHT = 1e-6  # of its mass, for an empty cell's part in that change
 FEASIBLE = 1e-7  # on the distance to each constraint, over the root of the total
 CAME_CLOSE = 1e-5  # the same, for a stalled run not to call the model infeasible
 HOPELESS = 0.01  # the same, for a run to give up after
-PATIENCE = 100  # this many iterations
+PATIENCE = 100  # this many iterations,
+SHORT_PATIENCE = 12  # or this many if the way back to the model has grown
+RUNAWAY = 1e3  # this many times longer than it ever was, and than the root of the total
 SLOW = 0.7  # scoring hands over to Newton if a step is this share of the last, after
 SCORING_GRACE = 3  # this many iterations
 SMALL_MOVE = 1e-3  # a relative move under this is taken whole, since the merit cannot resolve it
@@ -84,6 +86,8 @@ SOLVED_RESIDUAL = 1e-18  # squared and relative, for conjugate gradients
 WELL_APART = (
     3e-3  # rows that each keep this share of their length lose no digits that matter to Cholesky
 )
+PLAINLY_APART = 0.03  # and those that keep this share come out orthogonal at the first pass
+SHIFTS = (0.0, 1e-12, -NEGATIVE, 1e-4, 1e-3, 1e-2, 0.1, 1.0)  # of a diagonal, until it is definite
 NO_EFFECT = 1e-13  # a parameter's column this much shorter than the longest is rounding
 LOOSE_RANK = 1e4  # rows at a fit are this much less exact than rounding
 

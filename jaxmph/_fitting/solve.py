@@ -70,7 +70,7 @@ class Refits:
     def solve(self, question: Question) -> Attempt:
         if self._cells is None:
             return question.attempt(self.fit)
-        with one_blas_thread():
+        with one_blas_thread:
             while True:
                 attempt = question.attempt(self.fit)
                 self._cells.markets[0].note(attempt)

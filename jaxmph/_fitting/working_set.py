@@ -43,7 +43,7 @@ def pays(setup: Setup, counts: Counts) -> bool:
 def fit_on_working_set(setups: Sequence[Setup], table: Cells, budget: int) -> list[Solved]:
     """Fit each model on ever more cells, until none wants another."""
     cells = WorkingSet.of(setups, table)
-    with one_blas_thread():
+    with one_blas_thread:
         while True:
             fits = cells.fit(budget)
             if not cells.grow():

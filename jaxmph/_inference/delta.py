@@ -12,12 +12,12 @@ from .. import _tolerances as tol
 from .._fitting.point import Neighbourhood, Point
 from .._runtime.arrays import RowResults, Variables
 from .._runtime.chunks import tables_first, tables_last
-from .._runtime.namespace import constant, for_each, on_numpy, scan, xp
+from .._runtime.namespace import constant, either, for_each, on_numpy, scan, xp
 from .._runtime.per_table import per_direction, per_table
 from .._solver.bends import has_corner, small_step
 from .._solver.equations import Function, gradient_of, jacobian_of, values_at
 from .._solver.kinks import Smoothness
-from .._solver.linalg import dot
+from .._solver.linalg import apply, dot
 from .._solver.normals import has_effect
 from .._solver.optima import scatter
 from .._solver.problem import Problem
@@ -60,27 +60,26 @@ def delta(
 
     def summarise(gradients: Array) -> _Sums:
         u = gradients * near.frame.stretch
-        free, residual = variation.of_fit(near.frame, u), variation.of_residuals(near.frame, u)
-        slopes = near.frame.keep_totals(u) * near.frame.root
-        leverage = abs(gradients * point.m).sum(-2)
-        notable = abs(slopes) > tol.NEGLIGIBLE_SLOPE * leverage[:, None]
-        return _Sums(
-            dot(free, free * support),
-            dot(free, free),
-            dot(residual, residual * support),
-            dot(u, u),
-            leverage,
-            (vanishing & notable & (slopes > 0)).any(-2),
-            (vanishing & notable & (slopes < 0)).any(-2),
-            (empty & notable).any(-2),
-        )
+        free, residual = variation.parts(near.frame, u)
+        leverage = dot(abs(gradients), point.m)
+
+        def signs() -> list[Array]:
+            slopes = near.frame.keep_totals(u) * near.frame.root
+            notable = abs(slopes) > tol.NEGLIGIBLE_SLOPE * leverage[:, None]
+            kinds = vanishing & (slopes > 0), vanishing & (slopes < 0), empty
+            return [(notable & each).any(-2) for each in kinds]
+
+        matter = xp.any(empty) | (problem.rows == 0)
+        flags = either(matter, signs, lambda: [xp.zeros(leverage.shape, bool)] * 3)
+        variances = dot(free, free * support), dot(free, free), dot(residual, residual * support)
+        return _Sums(*variances, dot(u, u), leverage, *flags)
 
     sums = _over_gradients(summarise, near, function, reverse)
     value, interior = _limit(near, function, sums)
     known = xp.isfinite(value) & ~xp.isnan(sums.variance) & ~near.no_variance
     if smoothness.cusps or not smoothness.smooth:
         any_way = (
-            variation.of_fit(near.frame, scatter(len(point.m), 0) * near.frame.root)
+            variation.parts(near.frame, scatter(len(point.m), 0) * near.frame.root)[0]
             * near.frame.stretch
         )
         step = small_step(point.m, any_way)
@@ -108,13 +107,15 @@ def covariance(
 ) -> Array:
     """The covariance matrix of a function of the fit, or of its residual."""
     near = Neighbourhood.of(problem, point)
-    project = variation.of_residuals if residual else variation.of_fit
     stretch = near.frame.stretch / (problem.scale(near.tables) if on_counts else 1.0)
     factor = _over_gradients(
-        lambda gradients: project(near.frame, gradients * stretch), near, function, reverse
+        lambda gradients: variation.parts(near.frame, gradients * stretch)[residual],
+        near,
+        function,
+        reverse,
     )
     factor = factor * (near.fitted > 0)
-    return xp.where(near.no_variance, xp.nan, xp.einsum("icb,jcb->ijb", factor, factor))
+    return xp.where(near.no_variance, xp.nan, apply(factor, factor))
 
 
 def plain_value(problem: Problem, function: Function, point: Point) -> Array:

@@ -1,6 +1,6 @@
 """Intervals, tests and profiles of a user's statistic."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -151,6 +151,21 @@ def _stacked(fit: Solved, function: Asked, components: list[Found]) -> Found:
 
 @np.errstate(all="ignore")
 def bounds(fit: Solved, function: Asked, method: Method, level: float) -> Bounds:
+    return _once_for_each(fit, lambda fit: _bounds(fit, function, method, level))
+
+
+def _once_for_each(fit: Solved, find: Callable[[Solved], Found]) -> Found:
+    """Small tables repeat, so take each distinct one once."""
+    if len(fit) < 2:
+        return find(fit)
+    keys = (fit.y * np.random.default_rng(0).random(fit.y.shape[1])).sum(1)
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    if len(first) == len(fit) or not np.array_equal(fit.y[first[inverse]], fit.y):
+        return find(fit)
+    return jax.tree.map(lambda x: x[inverse], find(fit.rows(first)))
+
+
+def _bounds(fit: Solved, function: Asked, method: Method, level: float) -> Bounds:
     z = method.quantile(level)
     wanted = np.array([method.alternative != "less", method.alternative != "greater"])
     components = []
@@ -192,6 +207,10 @@ def _test_statistic(
 
 @np.errstate(all="ignore")
 def verdicts(fit: Solved, function: Asked, value: ArrayLike, method: Method) -> Verdicts:
+    return _once_for_each(fit, lambda fit: _verdicts(fit, function, value, method))
+
+
+def _verdicts(fit: Solved, function: Asked, value: ArrayLike, method: Method) -> Verdicts:
     from scipy.special import ndtr
 
     values, rows = _read_values(value, fit.setup.statistic(function).shape), np.arange(len(fit))

@@ -24,6 +24,10 @@ from .bracketing import Search
 from .delta import Delta
 from .ends import Baseline, TestStatistic
 
+BRANCHES = 3  # of maxima that are followed to an end, before a search takes over
+BEYOND = (0.03, 0.15, 0.5)  # times an end's distance from the estimate
+_Start = tuple[Layout, np.ndarray] | None  # the variables, and some tables on them
+
 
 class Ends(NamedTuple):
     values: np.ndarray  # (tables, 2)
@@ -47,16 +51,20 @@ class Subject(NamedTuple):
         return Baseline(fit.m[rows], inflation)
 
 
+def _on_variables(start: _Start, fit: Solved) -> np.ndarray | None:
+    """A start is of no use once the working set has moved."""
+    return start[1] if start and start[0] is fit.setup.layout else None
+
+
 class _AtValues(NamedTuple):
     subject: Subject
     rows: np.ndarray
     values: np.ndarray
     selected: np.ndarray | None = None
-    start: tuple[Layout, np.ndarray] | None = None  # tables, and the variables that they are on
+    start: _Start = None
 
     def attempt(self, fit: Solved) -> Attempt:
-        start = self.start[1] if self.start and self.start[0] is fit.setup.layout else None
-        block = Block(fit.counts[self.rows], start, Value(self.values))
+        block = Block(fit.counts[self.rows], _on_variables(self.start, fit), Value(self.values))
         return run_solver(self.subject.problem(fit), block, fit.batch, self.selected, fit.budget)
 
 
@@ -65,11 +73,15 @@ class _AtEnds(NamedTuple):
     rows: np.ndarray
     sides: np.ndarray
     critical: float
+    start: _Start = None
 
     def attempt(self, fit: Solved) -> Attempt:
         subject, rows, problem = self.subject, self.rows, self.subject.problem(fit)
         aim = EndAim(self.sides, np.full(len(rows), self.critical), subject.baseline(fit, rows))
-        block = Block(fit.counts[rows], fit.solution.m[rows] if problem.rows else None, aim)
+        start = _on_variables(self.start, fit)
+        if start is None and problem.rows:
+            start = fit.solution.m[rows]
+        block = Block(fit.counts[rows], start, aim)
         problem = dataclasses.replace(problem, goal=AtEnd(problem.statistic, subject.test))
         return run_solver(problem, block, fit.batch, budget=fit.budget, restart=False)
 
@@ -166,7 +178,20 @@ class Inversion:
         self, rows: np.ndarray, sides: np.ndarray, critical: float
     ) -> tuple[np.ndarray, np.ndarray]:
         """Solve for each end as one more equation. Also tells which ends need no search."""
-        attempt = self.refits.solve(_AtEnds(self.subject, rows, sides, critical))
+        values, sure = np.full(len(rows), np.nan), np.zeros(len(rows), bool)
+        open_, start = np.arange(len(rows)), None
+        for _ in range(BRANCHES):
+            question = _AtEnds(self.subject, rows[open_], sides[open_], critical, start)
+            values[open_], sure[open_], beaten, start = self._on_branch(question)
+            if not len(open_ := open_[beaten]):
+                break
+        return values, sure
+
+    def _on_branch(self, question: _AtEnds) -> tuple[np.ndarray, np.ndarray, np.ndarray, _Start]:
+        """The ends that lie on from the starts, and which are sure. Also gives the ends at which
+        another table is likelier, and those tables."""
+        _, rows, sides, critical, _ = question
+        attempt = self.refits.solve(question)
         fit, solution = self.fit, attempt.solution
         shared, solved = (
             (fit.setup.problem, attempt.problem.statistic),
@@ -180,23 +205,34 @@ class Inversion:
         if not self.smooth and sure.any():
             found = self.tested(rows[sure], values[sure])[0]
             sure[sure] = abs(found - critical) < tol.SAME_TEST * (1 + critical)
-        elif (check := sure & solution.suspect).any():
+        elif len(check := np.flatnonzero(sure & solution.suspect)):
             start = fit.setup.layout, solution.m[check]
-            again = _AtValues(self.subject, rows[check], values[check], start=start)
-            best = self.refits.solve(again).solution
+            best = self.refits.solve(
+                _AtValues(self.subject, rows[check], values[check], start=start)
+            ).solution
             g2 = solution.g2[check]
-            sure[check] = (abs(best.g2 - g2) < tol.SAME_TEST * (1 + g2)) & (
-                (best.rival == np.inf) | (best.rival < g2 + tol.SAME_TEST)
-            )
-        return values, sure
+            rounding = tol.SAME_TEST * (1 + g2)
+            sure[check], beaten = abs(best.g2 - g2) < rounding, best.g2 < g2 - rounding
+            start = self.fit.setup.layout, best.m[beaten]
+            rivalled = check[
+                sure[check] & (best.rival < np.inf) & (best.rival > g2 + tol.SAME_TEST)
+            ]
+            if len(rivalled):
+                sure[rivalled] = self._refuses_beyond(rows[rivalled], values[rivalled], critical)
+            return values, sure, check[beaten], start
+        return values, sure, np.zeros(0, int), None
+
+    def _refuses_beyond(self, rows: np.ndarray, values: np.ndarray, critical: float) -> np.ndarray:
+        """Past an end another maximum may become the best, and the test may then fall again."""
+        centre = np.where(np.isfinite(self.centre[rows]), self.centre[rows], np.nan)
+        beyond = values + np.outer(BEYOND, values - centre)
+        found = self.tested(np.tile(rows, len(BEYOND)), beyond.ravel())[0]
+        return (found.reshape(beyond.shape) > critical).all(0)
 
     def _search(
         self, rows: np.ndarray, sides: np.ndarray, critical: float, guesses: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Search once for each distinct table and side, since small tables repeat."""
-        keys = np.column_stack([self.fit.counts[rows], sides])
-        _, first, inverse = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-        rows = rows[first]
+        """The outermost accepted values, and whether nothing inside them was refused."""
 
         def relative_test(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
             return self.tested(rows[ends], values)[0] / critical
@@ -205,8 +241,5 @@ class Inversion:
             return self.tested(rows[ends], values, for_p_value=True)[1] == Status.SINGULAR
 
         centre, se, sizes = self.centre[rows], self.se[rows], self.fit.y[rows].sum(1)
-        search = Search.around(
-            relative_test, levels_off, centre, se, guesses[first], sides[first], sizes
-        )
-        values, connected = search.outermost(self.loose[rows])
-        return values[inverse.ravel()], connected[inverse.ravel()]
+        search = Search.around(relative_test, levels_off, centre, se, guesses, sides, sizes)
+        return search.outermost(self.loose[rows])

@@ -18,13 +18,10 @@ from .._solver.sampling import Sampling
 class Variation(NamedTuple):
     poisson: Bool[AnyArray, " variables"]  # is its total random, although the solver imposed it?
 
-    def of_fit(self, frame: Frame, u: Array) -> Array:
-        """Project on the directions in which the fitted counts vary."""
-        return frame.tangent(u) + xp.where(self.poisson[:, None], u - frame.keep_totals(u), 0.0)
-
-    def of_residuals(self, frame: Frame, u: Array) -> Array:
-        """Project on the directions in which the residuals vary."""
-        return frame.keep_totals(u) - frame.tangent(u)
+    def parts(self, frame: Frame, u: Array) -> tuple[Array, Array]:
+        """Project on the directions in which the fitted counts vary, and the residuals."""
+        kept, residual = frame.keep_totals(u), frame.lift(frame.coordinates(u))
+        return xp.where(self.poisson[:, None], u, kept) - residual, residual
 
     def fixed_share(self, sampling: Sampling, p: Variables) -> Variables:
         """The share of each cell's variance that fixing its stratum's total removes."""

@@ -62,6 +62,17 @@ def update_selected(update: Update[T], state: T, data: PyTree, selected: Array, 
     return lax.fori_loop(0, (count + width - 1) // width, update_chunk, state)
 
 
+def narrowed(update: Update[T], state: T, data: PyTree, selected: Array) -> T:
+    """``update(state, data, selected)``, which changes only the selected rows. On NumPy it is
+    spared the others."""
+    if not on_numpy() or selected.all():
+        return update(state, data, selected)
+    rows, state = np.flatnonzero(selected), jax.tree.map(np.array, state)
+    found = update(*jax.tree.map(lambda x: x[rows], (state, data, selected)))
+    _put(state, rows, tables_last(found))
+    return state
+
+
 def _chunks(selected: Array, width: int) -> list[np.ndarray]:
     rows = np.flatnonzero(selected)
     return [rows[first : first + width] for first in range(0, len(rows), width)]

@@ -58,6 +58,13 @@ def constant(tree: T) -> T:
     return tree if on_numpy() else lax.stop_gradient(tree)
 
 
+def merged(flags: Array, new: T, old: T) -> T:
+    """Table by table on the last axis, ``new`` where flagged and otherwise ``old``."""
+    if on_numpy() and flags.all():
+        return new
+    return jax.tree.map(lambda a, b: xp.where(flags, a, b), new, old)
+
+
 def replaced(x: Array, index: object, values: Array | float) -> Array:
     """A copy of ``x`` with ``values`` at ``index``."""
     if not on_numpy():

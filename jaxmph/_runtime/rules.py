@@ -116,7 +116,7 @@ def _iota(*, dtype: np.dtype, shape: tuple, dimension: int, **_: object) -> Arra
     return _broadcast(numbers, shape=shape, broadcast_dimensions=(dimension,))
 
 
-def sum_along(x: Array, axis: int) -> Array:
+def _sum_along(x: Array, axis: int) -> Array:
     if x.size > LONG_ARRAY and x.shape[-1] == 1 and 1 < x.shape[axis] <= SHORT_SUM:
         first, *others = np.moveaxis(x, axis, 0)
         return sum(others, first)
@@ -124,7 +124,7 @@ def sum_along(x: Array, axis: int) -> Array:
 
 
 def _sum(x: Array, *, axes: tuple, **_: object) -> Array:
-    return sum_along(x, axes[0]) if len(axes) == 1 else np.add.reduce(x, tuple(axes), x.dtype)
+    return _sum_along(x, axes[0]) if len(axes) == 1 else np.add.reduce(x, tuple(axes), x.dtype)
 
 
 def _reduction(operation: np.ufunc, **options: DuckTyped) -> Callable[..., Array]:

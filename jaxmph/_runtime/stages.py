@@ -3,6 +3,7 @@
 Its first argument is shared by the tables, and the other positional ones have a row for each.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -18,9 +19,11 @@ from .compiled import Call, compiled
 from .namespace import on_numpy, using
 from .pacing import account_of
 from .per_table import remembering
+from .threads import one_blas_thread
 
 T = TypeVar("T")
 FEW_NUMBERS = 2048  # for one table this small, quick code is fast enough
+SHARED_NUMBERS = 2**25  # in one table, for BLAS to gain by its threads
 
 
 class _Bound(NamedTuple):
@@ -34,8 +37,8 @@ class _Bound(NamedTuple):
 def stage(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """``static`` names the keywords that are compiled in.
 
-    A call gives the ``sizes`` of its blocks, and flags the tables that are ``busy``. It may insist
-    that the function ``needs_jax``. Under a user's transformation it is a plain ``jit``.
+    A call gives the ``sizes`` of its blocks, and says how ``busy`` each table keeps it. It may
+    insist that the function ``needs_jax``. Under a user's transformation it is a plain ``jit``.
     """
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
@@ -59,7 +62,8 @@ def stage(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
             whole = Call(_Bound(function, tuple(fixed.items())), structure, shapes)
             if needs_jax or _pays(whole, sizes, busy):
                 return _run_compiled(whole, leaves, slice(first, len(leaves) - len(scalars)), sizes)
-            return _run_at_once(whole, leaves)
+            with one_blas_thread if sizes.numbers < SHARED_NUMBERS else contextlib.nullcontext():
+                return _run_at_once(whole, leaves)
 
         return call
 
@@ -68,7 +72,7 @@ def stage(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
 
 def _pays(call: Call, sizes: Sizes, busy: RowFlags) -> bool:
     account = account_of(call)
-    return account.repaid or account.pays(len(busy), sizes.saved(np.count_nonzero(busy)))
+    return account.repaid or account.pays(len(busy), sizes.saved(int(np.sum(np.asarray(busy)))))
 
 
 def _run_at_once(call: Call, leaves: list) -> PyTree:

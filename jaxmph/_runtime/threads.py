@@ -1,13 +1,15 @@
 """The one executor that shares blocks of work among the cores or accelerators."""
 
 import collections
+import contextlib
 import contextvars
 import functools
 import math
 import os
+import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import jax
@@ -89,14 +91,33 @@ def in_order(futures: Iterable[Any], ahead: Callable[[], int]) -> Iterator[Any]:
             future.cancel()
 
 
-def one_blas_thread() -> AbstractContextManager:
-    """Threads triple the time of a small QR."""
-    return _blas().limit(limits=1, user_api="blas")
+class _OneBlasThread:
+    """Threads triple the time of a small factorisation. The limit is the whole process's, so the
+    first to enter sets it and the last to leave lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._inside, self._limit = threading.Lock(), 0, contextlib.ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                libraries = _blas("scipy.linalg" in sys.modules)
+                self._limit.enter_context(libraries.limit(limits=1, user_api="blas"))
+            self._inside += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.close()
+
+
+one_blas_thread = _OneBlasThread()
 
 
 @functools.cache
-def _blas() -> "ThreadpoolController":
-    import scipy.linalg  # noqa: F401  (JAX uses its LAPACK)
+def _blas(with_scipy: bool) -> "ThreadpoolController":
+    """SciPy loads a library of its own, which JAX uses too."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()

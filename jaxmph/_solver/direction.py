@@ -15,7 +15,7 @@ from .barrier import State
 from .equations import Function
 from .frame import Frame, frame_at
 from .likelihood import Tables
-from .linalg import dot, solve_projected
+from .linalg import dot, solve_projected, written_out
 from .problem import Problem
 
 
@@ -85,12 +85,11 @@ def local_model(
         problem.is_cell & (m < tol.DAMPING * pseudo), tol.DAMPING, 0.0
     )
     diagonal = diagonal + steadying / weights
-    return LocalModel(
-        frame,
-        gradient,
-        push,
-        lambda u: diagonal * u - frame.stretch * settled(curvature(settled(frame.stretch * u))),
-    )
+
+    def hessian(u: Array) -> Array:
+        return diagonal * u - frame.stretch * settled(curvature(settled(frame.stretch * u)))
+
+    return LocalModel(frame, gradient, push, written_out(hessian, *m.shape))
 
 
 def search_direction(

@@ -1,11 +1,10 @@
 """The iteration and its convergence test, shared by every job."""
 
-import jax
 from jax import Array
 
 from .. import _tolerances as tol
 from .._runtime.arrays import Flags, Values, VariableFlags, Variables
-from .._runtime.namespace import either, while_loop, xp
+from .._runtime.namespace import either, merged, while_loop, xp
 from .barrier import State, follow_path
 from .direction import Direction, search_direction
 from .likelihood import Tables
@@ -23,7 +22,7 @@ def iterate(
     def step(carry: tuple[State, Array]) -> tuple[State, Array]:
         old = carry[0]
         new = _advance(problem, tables, old, second_order, budget)
-        new = jax.tree.map(lambda a, b: xp.where(old.status == RUNNING, a, b), new, old)
+        new = merged(old.status == RUNNING, new, old)
         return new, (new.status == RUNNING).sum() > leave
 
     return while_loop(lambda carry: carry[1], step, (state, (state.status == RUNNING).any()))[0]
@@ -135,9 +134,12 @@ def _is_slow(old: State, error: Values) -> Flags:
 
 
 def _is_hopeless(tables: Tables, new: State, direction: Direction) -> Flags:
-    return (new.iterations >= tol.PATIENCE) & (
-        direction.misfit > tol.HOPELESS * xp.sqrt(tables.size)
-    )
+    """Is the model still far off after long, or receding as the constraints lose their slope?"""
+    scale = xp.sqrt(tables.size)
+    distance = abs(direction.violation).max(0, initial=0.0)
+    runs_away = distance > tol.RUNAWAY * xp.maximum(new.nearest, scale)
+    patience = xp.where(runs_away, tol.SHORT_PATIENCE, tol.PATIENCE)
+    return (new.iterations >= patience) & (direction.misfit > tol.HOPELESS * scale)
 
 
 def _newton_move(

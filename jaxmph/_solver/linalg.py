@@ -1,5 +1,6 @@
 """Linear algebra across a chunk of tables, where LAPACK would make one small call for each."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,15 +10,16 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from .. import _tolerances as tol
+from .._runtime.arrays import DuckTyped
 from .._runtime.namespace import for_loop, on_numpy, scan, settled, while_loop, xp
 
-DENSE = 128  # more variables than this never get a square matrix
+DENSE, DENSE_ON_NUMPY = 128, 512  # more variables than this never get a square matrix
 MOST_CONJUGATE_STEPS = 300
 # One table has no others to vectorise across, so past these sizes a library or a loop is faster.
 LIBRARY_SIZE, UNROLLED_SIZE = 2048, 16384
 UNROLLED_ROWS, UNROLLED_ALONE = 32, 6
 FEW_TABLES = 16  # NumPy's loops across fewer are too short, so BLAS takes each in turn
-FEW_ROWS = 2
+FEW_ROWS, LAPACK_SIZE = 2, 20
 Pair = tuple[Array, Array]
 
 
@@ -138,6 +140,26 @@ def _orthonormalise_one(rows: Array, lengths: Array) -> tuple[Array, Array]:
     return (transform @ rows)[..., None], transform[..., None]
 
 
+class Matrix(NamedTuple):
+    """A symmetric map that has been written out."""
+
+    entries: Array
+
+    def __call__(self, vectors: Array) -> Array:
+        return apply(self.entries, vectors)
+
+
+def _identity(size: int, width: int) -> Array:
+    return settled(xp.broadcast_to(np.eye(size)[:, :, None], (size, size, width)))
+
+
+def written_out(operator: Callable[[Array], Array], size: int, width: int) -> Callable:
+    """On NumPy, a symmetric map is formed once if a solution is going to need all of it."""
+    if on_numpy() and size <= DENSE_ON_NUMPY:
+        return Matrix(operator(_identity(size, width)))
+    return operator
+
+
 def solve_projected(
     operator: Callable[[Array], Array], project: Callable[[Array], Array], right: Array
 ) -> tuple[Array, Array]:
@@ -147,18 +169,48 @@ def solve_projected(
     the solution is that of a nearby system which is, and so is still a direction of ascent.
     """
     size = right.shape[1]
-    if size > DENSE:
+    if size > (DENSE_ON_NUMPY if on_numpy() else DENSE):
         # A generic right side makes the iteration meet negative curvature that symmetry hides.
         probe = xp.broadcast_to(patternless(size), right.shape[1:])
         right = xp.concatenate([right, probe[None]])
         solution, definite = _conjugate_gradients(operator, project, project(right))
         return project(solution[:-1]), definite.all(0)
-    eye = settled(xp.broadcast_to(np.eye(size)[:, :, None], (size, *right.shape[1:])))
+    eye = _identity(size, right.shape[-1])
+    entries = operator.entries if isinstance(operator, Matrix) else operator(eye)
     matrix = settled(
-        project(settled(settled(project(settled(operator(eye) - eye))).swapaxes(0, 1))) + eye
+        project(settled(settled(project(settled(entries - eye))).swapaxes(0, 1))) + eye
     )
-    solution, definite = _eliminate(matrix, project(right))
+    by_lapack = on_numpy() and (size >= LAPACK_SIZE or right.shape[-1] < FEW_TABLES)
+    solution, definite = (_solve_each if by_lapack else _eliminate)(matrix, project(right))
     return project(solution), definite
+
+
+def _solve_each(matrix: DuckTyped, right: DuckTyped) -> tuple[DuckTyped, DuckTyped]:
+    """The same table by table. A large system that is not definite gets a larger diagonal."""
+    size, _, width = matrix.shape
+    solution, definite = np.full(right.shape, np.nan), np.zeros(width, bool)
+    matrices, left = np.ascontiguousarray(matrix.transpose(2, 0, 1)), []
+    for table, own in enumerate(matrices):
+        shifts = (*tol.SHIFTS, abs(own).sum(0).max()) if size > DENSE else (0.0,)
+        shift = next((each for each in shifts if _is_definite(own + each * np.eye(size))), None)
+        if shift is not None:
+            definite[table] = shift <= -tol.NEGATIVE
+            with contextlib.suppress(np.linalg.LinAlgError):
+                solution[..., table] = np.linalg.solve(
+                    own + 2 * shift * np.eye(size), right[..., table].T
+                ).T
+        elif size <= DENSE:
+            left.append(table)
+    if left:
+        solution[..., left], definite[left] = _eliminate(matrix[..., left], right[..., left])
+    return solution, definite
+
+
+def _is_definite(matrix: np.ndarray) -> bool:
+    try:
+        return bool(np.linalg.cholesky(matrix).diagonal().min() ** 2 > tol.LEAST_PIVOT)
+    except np.linalg.LinAlgError:
+        return False
 
 
 def _eliminate(matrix: Array, right: Array) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ from jax import Array
 
 from .. import _tolerances as tol
 from .._runtime.arrays import AnyArray, Gradients, Variables
-from .._runtime.namespace import settled, xp
+from .._runtime.namespace import on_numpy, settled, xp
 from .linalg import apply, dot, orthonormalise
 from .strata import Strata
 from .structure import Blocks
@@ -45,7 +45,7 @@ class DenseNormals(NamedTuple):
             overlaps = apply(rows, basis) * scale
             transform = orthonormalise(overlaps, xp.zeros_like(basis[:, 0]))[0] * scale
             basis = apply(rows.swapaxes(0, 1), transform)
-        if careful or rank:
+        if rank or (careful and not (on_numpy() and _plainly_apart(rows, lengths, transform))):
             basis, again = orthonormalise(project(basis), xp.ones_like(basis[:, 0]))
             transform = apply(transform.swapaxes(0, 1), again)
         return cls(basis, transform)
@@ -71,6 +71,11 @@ class DenseNormals(NamedTuple):
     def leverage(self, centre: Centring) -> Array:
         """The diagonal of the projection on the normals, between two applications of ``centre``."""
         return (centre(self.basis) ** 2).sum(0)
+
+
+def _plainly_apart(rows: Gradients, lengths: Array, transform: Array) -> bool:
+    lengths = lengths if lengths.any() else xp.sqrt(dot(rows, rows))
+    return bool(abs(transform * lengths).max(initial=0.0) < 1 / tol.PLAINLY_APART)
 
 
 class BlockNormals(NamedTuple):

@@ -16,7 +16,7 @@ from .._runtime.per_table import per_direction, per_table
 from .equations import Equations, Function, with_jacobian
 from .kinks import Smoothness
 from .likelihood import Tables
-from .linalg import DENSE
+from .linalg import DENSE_ON_NUMPY
 from .sampling import Sampling
 from .structure import Blocks
 
@@ -195,7 +195,7 @@ class Problem(Sampling):
         """The variables of one table, and about how many numbers its iteration holds."""
         margins = self.smoothness.margins - self.margins  # that a piece will add
         variables = self.cells + self.slacks + margins
-        square = variables if self.geometry == "curved" and variables <= DENSE else 0
+        square = variables if self.geometry == "curved" and variables <= DENSE_ON_NUMPY else 0
         rows = self.rows - self.block_rows + margins
         if self.in_blocks:
             rows = rows + self.blocks.slots + self.blocks.span.shape[1]

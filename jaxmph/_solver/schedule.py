@@ -13,8 +13,15 @@ from jaxtyping import Int
 from .. import _tolerances as tol
 from .._runtime.arrays import RowFlags, Rows, RowValues, array_module, is_traced, maybe_any
 from .._runtime.blocks import Sizes
-from .._runtime.chunks import choose, map_selected, tables_first, tables_last, update_selected
-from .._runtime.namespace import on_numpy, while_loop, xp
+from .._runtime.chunks import (
+    choose,
+    map_selected,
+    narrowed,
+    tables_first,
+    tables_last,
+    update_selected,
+)
+from .._runtime.namespace import merged, on_numpy, while_loop, xp
 from .._runtime.stages import stage
 from . import optima
 from .barrier import State, take_limit
@@ -25,7 +32,7 @@ from .problem import Problem
 from .status import RUNNING, SKIPPED, Status
 
 SCORING_BUDGET = 30
-SIDE_BY_SIDE = 11  # restarts of a table on NumPy, where more rows cost less than more steps
+RESTARTS = 9  # that a table usually has
 
 
 class Block(NamedTuple):
@@ -75,6 +82,7 @@ def solve_smooth(
     def phase(number: Array | int, carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
         solution, pending = carry
         if maybe_any(pending):
+            effort = pending * (1 + number * RESTARTS)
             solution, pending = _newton(
                 problem,
                 block,
@@ -83,7 +91,7 @@ def solve_smooth(
                 phase=number,
                 budget=budget,
                 sizes=sizes,
-                busy=pending,
+                busy=effort,
             )
         if curved and (is_traced(number) or number == 0) and maybe_any(solution.suspect):
             solution, pending = _screen(
@@ -132,6 +140,24 @@ def _newton(
     sizes: Sizes,
 ) -> tuple[Solution, Array]:
     """Phase 0 makes one attempt and phase 1 the restarts. Also gives the tables still unsolved."""
+
+    def attempts(solution: Solution, block: Block, pending: Array) -> Solution:
+        return _attempts(problem, block, solution, pending, phase, budget, sizes)
+
+    solution = narrowed(attempts, solution, block, pending)
+    solution = failing(solution, _is_beaten(solution, block), Status.UNVERIFIED)
+    return solution, pending & (solution.status != Status.CONVERGED)
+
+
+def _attempts(
+    problem: Problem,
+    block: Block,
+    solution: Solution,
+    pending: Array,
+    phase: Array,
+    budget: Array,
+    sizes: Sizes,
+) -> Solution:
     curved = problem.geometry == "curved"
 
     def wanted(best: Solution, pending: Array, number: Array) -> Array:
@@ -151,10 +177,12 @@ def _newton(
             allowed = xp.where(unsolved, optima.USUAL_ATTEMPTS, 0)
         return (phase > 0) & (number < allowed)
 
-    def attempts(carry: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
-        """Make the next few at once, and take their results as if they had come in turn."""
+    def next_few(carry: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
+        """On NumPy more rows cost less than more steps. So make several attempts side by side,
+        and take their results as if they had come in turn."""
         origin, pending, first = best, _, number = carry
-        ahead = range(SIDE_BY_SIDE if on_numpy() and phase > 0 and sizes.at_once > 1 else 1)
+        room = sizes.at_once // len(pending) if on_numpy() and phase > 0 else 1
+        ahead = range(min(max(room, 1), optima.MOST_ATTEMPTS))
         tried = [wanted(origin, pending, first + i) for i in ahead]
         tried[1:] = [tried[i] & goes_on(origin, first + i) for i in ahead[1:]]
         copies, m = jax.tree.map(lambda x: xp.concatenate([x] * len(ahead)), (block, origin.m))
@@ -168,17 +196,17 @@ def _newton(
             due = pending & (number == first + i)
             if i:  # unless it was made from a fit that has since been beaten, or was not made
                 fresh = (number >= optima.SCATTERED) | (best.g2 == origin.g2)
-                due = due & fresh & (tried[i] == wanted(best, pending, number))
-            best = choose(due & tried[i], better(best, new, number == optima.NEWTON, block), best)
+                due = due & (~wanted(best, pending, number) | (tried[i] & fresh))
+            taken = due & wanted(best, pending, number)
+            if maybe_any(taken):
+                best = choose(taken, better(best, new, number == optima.NEWTON, block), best)
             number = number + due
             pending = pending & (~due | goes_on(best, number))
         return best, pending, number
 
     first = optima.FROM_ANCHOR if block.start is None else optima.FROM_DATA
     start = solution, pending, xp.full(len(pending), xp.where(phase == 0, optima.NEWTON, first))
-    solution = while_loop(lambda carry: carry[1].any(), attempts, start)[0]
-    solution = failing(solution, _is_beaten(solution, block), Status.UNVERIFIED)
-    return solution, pending & (solution.status != Status.CONVERGED)
+    return while_loop(lambda carry: carry[1].any(), next_few, start)[0]
 
 
 @stage("sizes")
@@ -214,8 +242,9 @@ def _attempt(
         tables = problem.tables(block.counts, block.aim, block.piece)
         fresh = (state.iterations == 0) & (state.status == RUNNING)
         attempt = optima.SCORING if numbers is None else numbers
-        first = optima.first_state(problem, tables, block.start, state.m, attempt)
-        state = jax.tree.map(lambda a, b: xp.where(fresh, a, b), first, state)
+        if maybe_any(fresh):
+            first = optima.first_state(problem, tables, block.start, state.m, attempt)
+            state = merged(fresh, first, state)
         state = iterate(problem, tables, state, second_order, budget, leave)
         return last_check(problem, tables, take_limit(problem, tables, state), second_order)
 

@@ -6,7 +6,8 @@ from jax import Array
 
 from .._runtime.arrays import AnyArray, RowResults, Rows, array_module, record, static
 from .._runtime.namespace import on_numpy, xp
-from .._runtime.rules import sum_along
+
+SHORT = 16  # cells: NumPy sums such runs far more slowly than BLAS multiplies them
 
 
 @record
@@ -26,9 +27,10 @@ class Strata:
             return x.sum(-2, keepdims=True)
         if self.index is None:
             size = self.cells // self.count
+            if on_numpy() and x.shape[-1] == 1 and size <= SHORT:
+                return (x.reshape(-1, size) @ np.ones((size, size))).reshape(x.shape)
             grouped = x.reshape(*x.shape[:-2], self.count, size, x.shape[-1])
-            sums = sum_along(grouped, -2) if on_numpy() else grouped.sum(-2)
-            return sums.repeat(size, -2)
+            return grouped.sum(-2).repeat(size, -2)
         if on_numpy():
             firsts = np.searchsorted(self.index, np.arange(self.count))
             return np.add.reduceat(x, firsts, -2).take(self.index, -2)

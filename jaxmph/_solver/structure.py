@@ -76,7 +76,7 @@ class Blocks:
         return x.reshape(*x.shape[:-2], self.rows, x.shape[-1] // self.count)
 
     def unexplained(self, values: Array) -> Array:
-        """What the coefficients leave of the blocks' rows, and the other constraints as they are."""
+        """What the coefficients leave of the blocks' rows, and then the border as it is."""
         own = values[: self.rows]
         return xp.concatenate([own - self.span @ (self.span.T @ own), values[self.rows :]])
 

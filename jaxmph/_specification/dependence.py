@@ -27,7 +27,7 @@ class Dependence(NamedTuple):
 def dependence(
     function: Function, x: np.ndarray, group: np.ndarray, may_stay: np.ndarray, passes: int
 ) -> Dependence:
-    """Stop after about so many ``passes``, or when only a few of those that ``may_stay`` are unknown."""
+    """Stop after about so many ``passes``, or when the few still unknown ``may_stay`` so."""
     rng, count = np.random.default_rng(4), int(group.max()) + 1
     direction = x * rng.uniform(0.2, 1.8, len(x))
     weights = np.stack([np.ones(count), np.arange(count), rng.uniform(1, 2, count)])

@@ -71,7 +71,7 @@ class Names:
 
 
 class Design(eqx.Module):
-    """L is in the model if its reduction is in the span. With no reduction, that is the span of X."""
+    """L is in the model if its reduction is in the span, which with no reduction is that of X."""
 
     inverse: AnyArray  # takes the reduced link to the shared coefficients
     identified: AnyArray  # for each coefficient

@@ -9,6 +9,7 @@ import numpy as np
 from .. import _tolerances as tol
 from .._runtime.arrays import AnyArray, is_traced
 from .._runtime.devices import on_device
+from .._runtime.threads import one_blas_thread
 from .._solver.kinks import Smoothness
 from .._solver.problem import Problem, Written
 from .._solver.sampling import Argument
@@ -63,7 +64,7 @@ def set_up(
     """``counts`` matter only to functions that are not finite away from the data."""
 
     def make() -> Setup:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), one_blas_thread:
             return _Posing(given, labels, counts).setup()
 
     return _setups.get((*given, labels, given.margins is not None and is_traced(counts)), make)

@@ -18,7 +18,7 @@ from .._runtime.blocks import float_copy
 from .._solver.strata import Strata, stratum_sums
 from .labels import GivenMargins, Labels, require_room
 from .numbers import first_cell
-from .placement import AnyPlacement, Filler, Margins, Piece, Placement, SparsePlacement
+from .placement import AnyPlacement, Filler, Margins, Placement, SparsePlacement
 
 
 class Stratification(NamedTuple):
@@ -112,14 +112,15 @@ class Space:
         return np.broadcast_to(codes, [self.labels.shape[axis] for axis in axes])
 
     @cached_property
-    def backgrounds(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each piece: the stratum of each place, and its share of that stratum."""
-        if len(self.plan.fixed) == 1 and self.impossible is None:
-            sizes = [math.prod(self.labels.shape[axis] for axis in axes) for axes in self.pieces]
-            return [(np.zeros(1, int), np.full(1, 1 / size)) for size in sizes]
+    def backgrounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The stratum of each place in the pieces, and its share of that stratum."""
+        if len(self.plan.fixed) == len(self.pieces) == 1 and self.impossible is None:
+            size = math.prod(self.labels.shape[axis] for axis in self.pieces[0])
+            return np.zeros(1, int), np.full(1, 1 / size)
         strata = [self.strata_in(axes).ravel() for axes in self.pieces]
         weights = None if self.impossible is None else ~self.impossible.ravel()
-        return [(each, 1 / np.bincount(each, weights)[each]) for each in strata]
+        shares = [1 / np.bincount(each, weights)[each] for each in strata]
+        return np.concatenate(strata), np.concatenate(shares)
 
 
 @dataclass(frozen=True, eq=False)
@@ -236,15 +237,22 @@ class Subset(Layout):
 
     def placement(self, filler: Filler = tol.IMPOSSIBLE) -> AnyPlacement:
         space, backgrounds = self.space, np.flatnonzero(~self.is_cell)
-        pieces = []
-        for axes, (stratum, share) in zip(space.pieces, space.backgrounds, strict=True):
-            shape = tuple(self.labels.shape[axis] for axis in axes)
-            target = np.ravel_multi_index(tuple(self.cells[:, list(axes)].T), shape, mode="clip")
-            target = np.where(self.is_cell, target, math.prod(shape))
-            pieces.append(Piece(target, backgrounds[stratum], share, shape))  # type: ignore
-        filler = None if space.impossible is None else np.float64(filler)
+        shapes = tuple(tuple(self.labels.shape[axis] for axis in axes) for axes in space.pieces)
+        ends = np.cumsum([0, *map(math.prod, shapes)])
+        target = [
+            first + np.ravel_multi_index(tuple(self.cells[:, list(axes)].T), shape, mode="clip")
+            for first, axes, shape in zip(ends[:-1], space.pieces, shapes, strict=True)
+        ]
+        stratum, share = space.backgrounds
         return SparsePlacement(
-            tuple(pieces), space.impossible, filler, space.margins, space.by_margins
+            target=np.where(self.is_cell, target, ends[-1]),
+            background=backgrounds[stratum],
+            share=share,
+            shapes=shapes,
+            impossible=space.impossible,
+            filler=None if space.impossible is None else np.float64(filler),
+            margins=space.margins,
+            direct=space.by_margins,
         )
 
     def scatter(self, values: AnyArray, fill: AnyArray | float = 0.0) -> AnyArray:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float
 
 from .._runtime.arrays import AnyArray
@@ -34,30 +34,26 @@ class Placement(eqx.Module):
         return _as_received(x.reshape(self.shape), self.margins)
 
 
-class Piece(eqx.Module):
-    """One table or margin, made of some cells and a background spread over each stratum."""
-
-    target: Array  # each variable's place in it; out of range for a background
-    background: Array  # for each place, the variable that is its background
-    share: Array  # of that variable
-    shape: tuple[int, ...] = eqx.field(static=True)
-
-    def __call__(self, x: Array) -> Array:
-        spread = jnp.broadcast_to(self.share * x[self.background], math.prod(self.shape))
-        return spread.at[self.target].add(x, mode="drop").reshape(self.shape)
-
-
 class SparsePlacement(eqx.Module):
-    """Only some cells are variables."""
+    """Only some cells are variables, beside a background that is spread over each stratum.
 
-    pieces: tuple[Piece, ...]
+    They make some pieces, which are the table or else its margins. Places run through them all.
+    """
+
+    target: AnyArray  # (pieces, variables) each variable's places; out of range for a background
+    background: AnyArray  # for each place, the variable that is its background
+    share: AnyArray  # of that variable
+    shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
     impossible: AnyArray | None
     filler: Filler
     margins: Margins = eqx.field(static=True)
     direct: bool = eqx.field(static=True)  # are the pieces the margins themselves?
 
     def parts(self, x: Array) -> tuple[Array, ...]:
-        return tuple(piece(x) for piece in self.pieces)
+        sizes = [math.prod(shape) for shape in self.shapes]
+        spread = jnp.broadcast_to(self.share * x[self.background], sum(sizes))
+        places = spread.at[self.target].add(x, mode="drop")
+        return tuple(map(lax.reshape, lax.split(places, sizes), self.shapes))
 
     def __call__(self, x: Array | tuple[Array, ...]) -> Received:
         """From the variables, or from the pieces if they are made already."""
