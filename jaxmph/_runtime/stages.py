@@ -16,13 +16,14 @@ from jaxtyping import PyTree
 from .arrays import RowFlags
 from .blocks import Sizes, in_whole_blocks
 from .compiled import Call, compiled
-from .namespace import on_numpy, using
+from .namespace import using
 from .pacing import account_of
 from .per_table import remembering
 from .threads import one_blas_thread
 
 T = TypeVar("T")
 FEW_NUMBERS = 2048  # for one table this small, quick code is fast enough
+LARGEST_KEPT = 31 * 2**20  # bytes; just under the most that glibc adapts to
 SHARED_NUMBERS = 2**25  # in one table, for BLAS to gain by its threads
 
 
@@ -76,10 +77,17 @@ def _pays(call: Call, sizes: Sizes, busy: RowFlags) -> bool:
 
 
 def _run_at_once(call: Call, leaves: list) -> PyTree:
-    assert not on_numpy()
+    _keep_freed_memory()
     on_host = [np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf for leaf in leaves]
     with using(np), remembering(), np.errstate(all="ignore"):
         return call.function(*call.structure.unflatten(on_host))
+
+
+@functools.cache
+def _keep_freed_memory() -> None:
+    """glibc hands arrays back to the system until it has seen a larger one freed, and the page
+    faults for fresh ones would be a third of the time."""
+    np.empty(LARGEST_KEPT, np.uint8)
 
 
 def _run_compiled(call: Call, leaves: list, rows: slice, sizes: Sizes) -> PyTree:

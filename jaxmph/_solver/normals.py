@@ -96,7 +96,7 @@ class BlockNormals(NamedTuple):
         whole = blocks.split(rows)
         own = blocks.split(project(rows)) if blocks.holds_strata else whole
         local = DenseNormals.of(own, xp.sqrt(dot(whole, whole)), _as_it_is, None, careful)
-        columns = xp.broadcast_to(blocks.span.T[:, :, None], (*blocks.span.T.shape, width))
+        columns = xp.broadcast_to(blocks.span[:, :, None], (*blocks.span.shape, width))
         columns = blocks.by_row(local.whiten(blocks.by_slot(columns)))
         freed = DenseNormals.of(columns, xp.zeros_like(columns[:, 0]), _as_it_is, None, careful)
         return cls(blocks, local, freed.basis, variables)

@@ -27,7 +27,8 @@ def scatter(size: int, seed: Array | int) -> Array:
     index = xp.arange(1.0, size + 1)[:, None]
     pair = seed // 2 + 1
     # Squares times an irrational number spread evenly; the logit gives them long tails.
-    uniform = 0.005 + 0.99 * ((index + 0.37 * pair) ** 2 * (0.618034 + 0.414214 * pair) % 1)
+    product = (index + 0.37 * pair) ** 2 * (0.618034 + 0.414214 * pair)
+    uniform = 0.005 + 0.99 * (product - xp.floor(product))
     return (0.6 - 1.2 * (seed % 2)) * xp.log(uniform / (1 - uniform))
 
 

@@ -198,7 +198,7 @@ class Problem(Sampling):
         square = variables if self.geometry == "curved" and variables <= DENSE_ON_NUMPY else 0
         rows = self.rows - self.block_rows + margins
         if self.in_blocks:
-            rows = rows + self.blocks.slots + self.blocks.span.shape[1]
+            rows = rows + self.blocks.slots + len(self.blocks.span)
         return variables, variables * (rows + square + STATE_VECTORS)
 
     @property

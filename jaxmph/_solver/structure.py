@@ -27,7 +27,7 @@ class Blocks:
     does not need is zero. They are held in the ``span`` of the coefficients, rather than at zero.
     The other constraints are the border."""
 
-    span: Float[Any, "rows coefficients"]  # orthonormal
+    span: Float[Any, "coefficients rows"]  # orthonormal
     arrangement: Arrangement | None
     # The cells of each imposed total that spans blocks, unless the constraints keep it as a
     # loglinear model does.
@@ -40,7 +40,7 @@ class Blocks:
 
     @property
     def rows(self) -> int:
-        return len(self.span)
+        return self.span.shape[1]
 
     @property
     def slots(self) -> int:
@@ -78,7 +78,7 @@ class Blocks:
     def unexplained(self, values: Array) -> Array:
         """What the coefficients leave of the blocks' rows, and then the border as it is."""
         own = values[: self.rows]
-        return xp.concatenate([own - self.span @ (self.span.T @ own), values[self.rows :]])
+        return xp.concatenate([own - self.span.T @ (self.span @ own), values[self.rows :]])
 
 
 def _taken(x: Array, index: Array) -> Array:

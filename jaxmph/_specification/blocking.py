@@ -152,8 +152,8 @@ class BlockFinder:
         places[local] = ranks_within(plan.row[local]) * count + plan.row[local]
         rows = int(places.max() // count + 1) * count
         places[border] = rows + np.arange(border.sum())
-        span = np.zeros((rows, self.design.span.shape[1]))
-        span[places[self._link]] = self.design.span
+        span = np.zeros((self.design.span.shape[1], rows))
+        span[:, places[self._link]] = self.design.span.T
         ranks = ranks_within(plan.cell[inside])
         cells = np.full((ranks.max() + 1, count), -1)
         cells[ranks, plan.cell[inside]] = np.flatnonzero(inside)

@@ -38,7 +38,7 @@ def as_loglinear_link(problem: Problem, form: Form, probes: Probes) -> Problem |
     return replace(
         problem,
         constraints=Logs(np.log(x) - shift),
-        structure=Blocks(np.linalg.svd(contrasts)[2][form.df :].T, None, None, cells, 1, False),
+        structure=Blocks(np.linalg.svd(contrasts)[2][form.df :], None, None, cells, 1, False),
         written=problem.written or Written(problem.constraints),
         rows=cells,
         rank=form.df,

@@ -67,6 +67,20 @@ def ranks_within(group: np.ndarray) -> np.ndarray:
     return ranks
 
 
+def connected(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
+    """Number the groups of items that these pairs join, in the order of their first members.
+
+    SciPy's routine takes longer to import than most fits take.
+    """
+    leader = np.arange(size)
+    while (leader[first] != leader[second]).any():
+        pairs = leader[first], leader[second]
+        np.minimum.at(leader, np.maximum(*pairs), np.minimum(*pairs))
+        while (leader[leader] != leader).any():
+            leader = leader[leader]
+    return np.unique(leader, return_inverse=True)[1]
+
+
 class Grouping(NamedTuple):
     """Items, and the ties that join some of them."""
 
@@ -80,8 +94,6 @@ class Grouping(NamedTuple):
 
 def cheapest_grouping(pattern: DuckTyped, cost: Callable[[Grouping], float]) -> Grouping:
     """For a sparse pattern of ties by items: leave out the longest ties, and join by the rest."""
-    from scipy.sparse.csgraph import connected_components
-
     pattern = pattern.tocsr()
     lengths, size = np.diff(pattern.indptr), pattern.shape[1]
     tie = np.repeat(np.arange(len(lengths)), lengths)
@@ -89,8 +101,7 @@ def cheapest_grouping(pattern: DuckTyped, cost: Callable[[Grouping], float]) -> 
 
     def up_to(longest: int) -> Grouping:
         used = lengths[tie] <= longest
-        graph = sparse_matrix(1.0, first[tie[used]], pattern.indices[used], (size, size))
-        group = connected_components(graph, directed=False)[1]
+        group = connected(first[tie[used]], pattern.indices[used], size)
         return Grouping(group, np.where((lengths > 0) & (lengths <= longest), group[first], -1))
 
     distinct = np.unique(np.append(lengths, 0))

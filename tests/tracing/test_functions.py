@@ -181,7 +181,7 @@ def test_last_check_catches_a_wrong_shortcut(monkeypatch):
 
     def with_one_more_direction(*arguments):
         problem = shortcut(*arguments)
-        span = np.linalg.qr(np.column_stack([problem.blocks.span, np.eye(16)[0]]))[0]
+        span = np.linalg.qr(np.column_stack([problem.blocks.span.T, np.eye(16)[0]]))[0].T
         return dataclasses.replace(
             problem, structure=dataclasses.replace(problem.blocks, span=span)
         )
