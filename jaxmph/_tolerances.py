@@ -202,6 +202,7 @@ COOLEST = 1e-3  # of the terms' spread: the least noise in the search for near m
 
 NO_VARIANCE = 1e-13  # a share of a cell's variance below this is none
 VARIANCE_ROUNDING = 1e-22  # the same for a function, which is the square of its gradient's rounding
+CANCELLED = 1e-12  # of its terms: an expanded square that is smaller is zero
 FROM_MASS = 1e-7  # if less of its variance comes from the cells with mass, it has none
 MOVING = 1e-3  # of its leverage: a function that changes more with μ has not reached its limit
 DIVERGING = 0.6  # and it has none if each change is over this share of the one before

@@ -9,9 +9,12 @@ from .. import _tolerances as tol
 
 # Positions are the inverse sinh of the distance from the centre, in standard errors.
 GRID = np.array([0.2, 0.5, 0.8, 1.1, 1.4, 1.7, 2, 2.3, 2.6, 3, 3.5, 4.2, 5, 7, 11, 18])
+STAGES = (0.8, 1.7, 3.0)  # the grid is tried as far as each of these in turn
 POLE = 7  # no range ends beyond this position: the solver has met a pole
 FLAT = 5  # a test that is still zero at this position stays so
 ROOT_TOLERANCES = {"xatol": tol.ROOT, "xrtol": tol.ROOT, "fatol": tol.ROOT}
+ROOT_STEPS, OUT_OF_STEPS = 6, -2  # enough for a smooth test; SciPy's status if they were not
+SIDE_BY_SIDE = 24  # values for all the ends, which cost little more than one
 USUAL_EDGES = (0.0, 1.0, -1.0)
 # The excess is the root of the test over its critical value, less 1, and then these codes.
 LARGEST, OUT_OF_RANGE, UNSOLVED = 8, 9, 10
@@ -48,11 +51,11 @@ class Search(NamedTuple):
         beyond = np.clip(tol.JUST_BEYOND * np.sqrt(sizes), tol.JUST_BEYOND, tol.FARTHEST_BEYOND)
         return cls(test, levels_off, origin, unit, sides, finite, beyond)
 
-    def outermost(self, loose: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def outermost(self, loose: np.ndarray, continuous: bool) -> tuple[np.ndarray, np.ndarray]:
         """The ends, and whether nothing inside each was refused. ``loose`` marks 0/0 estimates."""
         ends = np.arange(len(self.origin))
         grid = np.concatenate([[] if self.finite.all() else -GRID[::-1], [0.0], GRID])
-        table = self._excess(np.tile(grid, (len(ends), 1)), ends[:, None])
+        table = self._outwards(grid, continuous)
         unbounded = (table[:, -1] <= 0) | (loose & (table[:, grid == FLAT][:, 0] == -1))
         accepted = table <= 0
         last = len(grid) - 1 - accepted[:, ::-1].argmax(1)
@@ -66,6 +69,27 @@ class Search(NamedTuple):
         if len(ends):
             values[ends] = self._between(ends, grid[last[ends]], grid[last[ends] + 1])
         return values, connected
+
+    def _outwards(self, grid: np.ndarray, continuous: bool) -> np.ndarray:
+        """The excess of each end at each position.
+
+        Values out of range cost most. A statistic with no jumps can come back into range only
+        through a pole, and then it does so at the farthest position too.
+        """
+        table = np.full((len(self.origin), len(grid)), float(OUT_OF_RANGE))
+        ends, columns = np.arange(len(table)), np.arange(len(grid) - 1)
+        parts = (
+            np.split(columns, np.searchsorted(grid, STAGES, "right")) if continuous else [columns]
+        )
+        parts[0] = np.append(parts[0], -1)
+        for part in parts:
+            if len(ends):
+                found = self._excess(np.tile(grid[part], (len(ends), 1)), ends[:, None])
+                table[np.ix_(ends, part)] = found
+            last = table[ends, part.max()]
+            gone = (last == OUT_OF_RANGE) & (table[ends, -1] == OUT_OF_RANGE)
+            ends = ends[~(gone & (table[ends] <= 0).any(1))]
+        return table
 
     def _value(self, x: np.ndarray, ends: np.ndarray) -> np.ndarray:
         return self.origin[ends] + self.sides[ends] * self.unit[ends] * np.sinh(x)
@@ -97,9 +121,22 @@ class Search(NamedTuple):
     def _between(self, ends: np.ndarray, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
         from scipy.optimize.elementwise import find_root
 
-        root = find_root(self._excess, (inner, outer), args=(ends,), tolerances=ROOT_TOLERANCES)
-        crossing = abs(root.f_x) < tol.CROSSING
-        x = np.where(crossing, root.x, np.minimum(*root.bracket))
+        root = find_root(
+            self._excess,
+            (inner, outer),
+            args=(ends,),
+            tolerances=ROOT_TOLERANCES,
+            maxiter=ROOT_STEPS,
+        )
+        x, excess, inner = np.array(root.x), np.array(root.f_x), np.minimum(*root.bracket)
+        if (slow := root.status == OUT_OF_STEPS).any():
+            brackets = inner[slow], np.maximum(*root.bracket)[slow]
+            inner[slow], excess[slow] = self._divided(
+                ends[slow], *brackets, np.minimum(*root.f_bracket)[slow]
+            )
+            x[slow] = inner[slow]
+        crossing = abs(excess) < tol.CROSSING
+        x = np.where(crossing, x, inner)
         # Short of a crossing, the statistic jumps or its range ends; look just beyond.
         found = crossing.copy()
         if not crossing.all():
@@ -109,5 +146,18 @@ class Search(NamedTuple):
             found[~found] = self.levels_off(ends[~found], self._value(x, ends)[~found])
         stops = self.finite[ends] & ~crossing
         x = np.where(stops & (abs(x) < tol.AT_CENTRE), 0.0, x)
-        values = np.where(found & root.success, self._value(x, ends), np.nan)
+        values = np.where(found & (root.success | slow), self._value(x, ends), np.nan)
         return np.where(stops & (x > POLE), self.sides[ends] * np.inf, values)
+
+    def _divided(
+        self, ends: np.ndarray, inner: np.ndarray, outer: np.ndarray, excess: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The last accepted position in each bracket, and its excess. At a jump or at the end of
+        the range a root finder can only bisect, so try many values at once."""
+        parts, rows = max(SIDE_BY_SIDE // len(ends), 2), np.arange(len(ends))
+        while (outer - inner).max() > tol.ROOT:
+            grid = np.linspace(inner, outer, parts + 1, axis=1)
+            table = np.column_stack([excess, self._excess(grid[:, 1:-1], ends[:, None])])
+            last = parts - 1 - (table <= 0)[:, ::-1].argmax(1)
+            inner, outer, excess = grid[rows, last], grid[rows, last + 1], table[rows, last]
+        return inner, excess

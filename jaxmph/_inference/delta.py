@@ -1,29 +1,25 @@
 """Any function of a fit: its value in the limit at fitted zeros, and its delta-method variance."""
 
-import math
-from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 from jax import Array
-from jaxtyping import PyTree
 
 from .. import _tolerances as tol
 from .._fitting.point import Neighbourhood, Point
 from .._runtime.arrays import RowResults, Variables
 from .._runtime.chunks import tables_first, tables_last
-from .._runtime.namespace import constant, either, for_each, on_numpy, scan, xp
-from .._runtime.per_table import per_direction, per_table
+from .._runtime.namespace import constant, for_each, on_numpy, xp
+from .._runtime.per_table import per_table
 from .._solver.bends import has_corner, small_step
-from .._solver.equations import Function, gradient_of, jacobian_of, values_at
+from .._solver.equations import Function, jacobian_of, values_at
 from .._solver.kinks import Smoothness
-from .._solver.linalg import apply, dot
+from .._solver.linalg import apply
 from .._solver.normals import has_effect
 from .._solver.optima import scatter
 from .._solver.problem import Problem
+from .._specification.patches import Patches
+from .gradients import Sums, over_gradients, sums_by_patch, sums_of
 from .variation import Variation
-
-AT_ONCE = 2**20  # entries of a Jacobian
 
 
 class Delta(NamedTuple):
@@ -33,48 +29,20 @@ class Delta(NamedTuple):
     interior: RowResults  # that tables as likely as the fit come near; NaN on an empty stratum
 
 
-class _Sums(NamedTuple):
-    """What is needed of one component's gradient."""
-
-    variance: Array  # from the cells with mass
-    total_variance: Array
-    residual_variance: Array
-    square: Array  # the variance with no constraint and no fixed total
-    leverage: Array  # Σ |∂f/∂ log m|
-    rising: Array  # does it rise with some vanishing cell?
-    falling: Array
-    on_empty: Array  # does it involve an empty stratum?
-
-
 def delta(
     problem: Problem,
     variation: Variation,
     function: Function,
+    patches: Patches | None,
     point: Point,
     reverse: bool,
     smoothness: Smoothness,
 ) -> Delta:
     near = Neighbourhood.of(problem, point)
-    support, vanishing = near.fitted > 0, (point.rate > 0) & problem.is_cell
-    empty = problem.made_up(point.counts)
-
-    def summarise(gradients: Array) -> _Sums:
-        u = gradients * near.frame.stretch
-        free, residual = variation.parts(near.frame, u)
-        leverage = dot(abs(gradients), point.m)
-
-        def signs() -> list[Array]:
-            slopes = near.frame.keep_totals(u) * near.frame.root
-            notable = abs(slopes) > tol.NEGLIGIBLE_SLOPE * leverage[:, None]
-            kinds = vanishing & (slopes > 0), vanishing & (slopes < 0), empty
-            return [(notable & each).any(-2) for each in kinds]
-
-        matter = xp.any(empty) | (problem.rows == 0)
-        flags = either(matter, signs, lambda: [xp.zeros(leverage.shape, bool)] * 3)
-        variances = dot(free, free * support), dot(free, free), dot(residual, residual * support)
-        return _Sums(*variances, dot(u, u), leverage, *flags)
-
-    sums = _over_gradients(summarise, near, function, reverse)
+    if patches is None:
+        sums = over_gradients(lambda rows: sums_of(near, variation, rows), near, function, reverse)
+    else:
+        sums = sums_by_patch(near, variation, patches, reverse)
     value, interior = _limit(near, function, sums)
     known = xp.isfinite(value) & ~xp.isnan(sums.variance) & ~near.no_variance
     if smoothness.cusps or not smoothness.smooth:
@@ -108,7 +76,7 @@ def covariance(
     """The covariance matrix of a function of the fit, or of its residual."""
     near = Neighbourhood.of(problem, point)
     stretch = near.frame.stretch / (problem.scale(near.tables) if on_counts else 1.0)
-    factor = _over_gradients(
+    factor = over_gradients(
         lambda gradients: variation.parts(near.frame, gradients * stretch)[residual],
         near,
         function,
@@ -129,33 +97,7 @@ def evaluate(near: Neighbourhood, function: Function, m: Variables) -> Array:
     return values_at(function, (m * near.problem.scale(near.tables))[: near.problem.cells])
 
 
-def _over_gradients(
-    reduce: Callable, near: Neighbourhood, function: Function, reverse: bool
-) -> PyTree:
-    """``reduce`` of the gradients (components, variables, B), a few components at a time."""
-    cells, scale = near.problem.cells, near.problem.scale(near.tables)
-    x = (near.point.m * scale)[:cells]
-
-    def in_variables(gradients: Array) -> PyTree:
-        slacks = near.problem.slacks
-        return reduce(
-            scale * (xp.pad(gradients, [(0, 0), (0, slacks), (0, 0)]) if slacks else gradients)
-        )
-
-    size, step = len(values_at(function, x)), max(1, AT_ONCE // len(x))
-    if not reverse or size <= step:
-        return in_variables(per_table(jacobian_of(reverse), function)(x)[1])
-
-    def some(_: None, number: Array) -> tuple[None, PyTree]:
-        seeds = (number * step + xp.arange(step)[:, None] == xp.arange(size)).astype(float)
-        seeds = xp.broadcast_to(seeds[..., None], (step, size, x.shape[1]))
-        return None, in_variables(per_direction(gradient_of, function)(seeds, x))
-
-    found = scan(some, None, math.ceil(size / step))
-    return jax.tree.map(lambda parts: parts.reshape(-1, *parts.shape[2:])[:size], found)
-
-
-def _limit(near: Neighbourhood, function: Function, sums: _Sums) -> tuple[Array, Array]:
+def _limit(near: Neighbourhood, function: Function, sums: Sums) -> tuple[Array, Array]:
     """The function at the exact fit or, where that is not finite, its limit from the interior.
 
     Also gives its value just inside.

@@ -22,7 +22,12 @@ def estimate(fit: Solved, statistic: Statistic, selected: RowFlags | None = None
         variation = Variation(fit.setup.poisson(on_counts=False))
         options = statistic.reverse, statistic.smoothness
         found = fit.per_table(
-            delta.delta, variation, statistic.function, options=options, selected=selected
+            delta.delta,
+            variation,
+            statistic.function,
+            fit.setup.patches(statistic),
+            options=options,
+            selected=selected,
         )
         return Delta(*(_if_identified(fit, statistic, each) for each in found))
 

@@ -242,4 +242,4 @@ class Inversion:
 
         centre, se, sizes = self.centre[rows], self.se[rows], self.fit.y[rows].sum(1)
         search = Search.around(relative_test, levels_off, centre, se, guesses, sides, sizes)
-        return search.outermost(self.loose[rows])
+        return search.outermost(self.loose[rows], self.smooth)

@@ -23,6 +23,10 @@ class Variation(NamedTuple):
         kept, residual = frame.keep_totals(u), frame.lift(frame.coordinates(u))
         return xp.where(self.poisson[:, None], u, kept) - residual, residual
 
+    def fixed_totals(self, frame: Frame) -> Array:
+        """The unit directions of the totals that cannot vary, side by side."""
+        return xp.where(self.poisson[:, None], 0.0, xp.sqrt(frame.share * frame.along))
+
     def fixed_share(self, sampling: Sampling, p: Variables) -> Variables:
         """The share of each cell's variance that fixing its stratum's total removes."""
         return xp.where(self.poisson[:, None], 0.0, sampling.where_held(p, 0.0))

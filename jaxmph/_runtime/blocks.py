@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 
 from .arrays import AnyArray, RowFlags, array_module, is_traced
 from .devices import accelerator_memory
-from .pacing import in_blocks
+from .pacing import for_blocks
 from .threads import in_threads, worker_count
 
 T = TypeVar("T")
@@ -89,7 +89,7 @@ def over_blocks(job: Callable[[Any, Any], T], data: PyTree, selected: RowFlags, 
         return _like(job(*jax.tree.map(lambda x: x[first : first + size], (data, selected))), xp)
 
     firsts = range(0, count, size)
-    run = in_blocks(one_block, len(firsts))
+    run = for_blocks(one_block, len(firsts))
     if xp is not np:
         return jax.tree.map(lambda *parts: xp.concatenate(parts), *map(run, firsts))
     whole = []  # made on this thread, whose memory the allocator keeps for reuse

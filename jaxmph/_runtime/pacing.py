@@ -55,7 +55,7 @@ def one_job() -> Iterator[None]:
         yield
 
 
-def in_blocks(function: Callable[[int], T], count: int) -> Callable[[int], T]:
+def for_blocks(function: Callable[[int], T], count: int) -> Callable[[int], T]:
     """``function``, which is about to be called for this many blocks, on any thread."""
     job = present.job if (present := _block.get()) else Job.new()
 

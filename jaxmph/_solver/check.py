@@ -24,7 +24,7 @@ def last_check(problem: Problem, tables: Tables, state: State, note_unfinished: 
     """
     violation = _violation(problem, tables, state)
     holds = violation <= 1
-    if problem.in_blocks and problem.geometry == "curved":  # other slopes have a fixed pattern
+    if problem.in_blocks:
         holds = holds & _blocks_are_apart(problem, tables, state.m)
     if problem.seeks_end:
         critical = tables.end.critical
@@ -46,11 +46,8 @@ def last_check(problem: Problem, tables: Tables, state: State, note_unfinished: 
 def _blocks_are_apart(problem: Problem, tables: Tables, m: Variables) -> Array:
     """Does each block's constraint depend on its own cells alone here, as it did at the probes?"""
     blocks, change = problem.blocks, m * scatter(len(m), 0)
-    terms = blocks.split(problem.linearise(m, tables)[1][: blocks.slots] * change)
-    true = blocks.by_slot(problem.slope(m, tables, change)[: blocks.rows])
-    unused = true == 0  # rounding in other blocks may have been laid over such a slot
-    stray = ~unused & (abs(true - terms.sum(-2)) > tol.SAME_SLOPE * abs(terms).sum(-2))
-    return ~blocks.by_row(stray).any(0)
+    slopes, gradients = problem.slope(m, tables, change), problem.linearise(m, tables)[1]
+    return blocks.explains(slopes[: blocks.rows], gradients[: blocks.slots], change).all(0)
 
 
 def _violation(problem: Problem, tables: Tables, state: State) -> Array:

@@ -27,7 +27,8 @@ class Frame(NamedTuple):
     strata: Strata
     root: Variables  # √w
     stretch: Variables  # ∂m/∂u
-    share: Variables  # stretch over its sum of squares within the stratum; 0 if the total is free
+    along: Variables  # the gradient of its stratum's total
+    share: Variables  # that over its sum of squares within the stratum; 0 if the total is free
     values: Residuals  # h(m)
     lengths: Array  # of the gradients of the last constraints: all but those of blocks
     layers: tuple[Normals, ...] = ()  # each is orthogonal to those before
@@ -41,7 +42,7 @@ class Frame(NamedTuple):
 
     def keep_totals(self, u: Array) -> Array:
         """Remove the part of ``u`` that changes an imposed total."""
-        return u - self.share * self.strata.total(self.stretch * u)
+        return u - self.share * self.strata.total(self.along * u)
 
     def coordinates(self, u: Array) -> Array:
         """The components of ``u`` along the normals."""
@@ -78,9 +79,15 @@ class Frame(NamedTuple):
 
     def leverage(self, within_strata: bool = False) -> Array:
         """The share of each cell's variance that the constraints take, or of each probability's."""
-        unit = self.stretch / xp.sqrt(self.strata.total(self.stretch**2) + tol.TINY)
+        unit = self.along / xp.sqrt(self.strata.total(self.along**2) + tol.TINY)
         centre = Centring(self.strata, unit, within_strata)
         return functools.reduce(operator.add, (layer.leverage(centre) for layer in self.layers))
+
+    @property
+    def of_blocks(self) -> BlockNormals | None:
+        first = self.layers[0]
+        first = first.inner if isinstance(first, KeepingTotals) else first
+        return first if isinstance(first, BlockNormals) else None
 
     def with_rows(self, rows: Gradients, rank: int | None, careful: bool) -> "Frame":
         """Add the gradients of further constraints."""
@@ -112,9 +119,11 @@ def frame_at(
     """
     root = xp.sqrt(weights)
     stretch = m / root
-    share = problem.where_held(stretch / problem.strata.total(stretch**2), 0.0)
+    # Loglinear normals are exactly orthogonal to √w, which is the stretch but for vanishing cells.
+    along = root if problem.in_blocks and problem.blocks.keeps_totals else stretch
+    share = problem.where_held(along / problem.strata.total(along**2), 0.0)
     if problem.parametric:
-        frame = Frame(problem.strata, root, stretch, share, xp.zeros_like(m), m[:0])
+        frame = Frame(problem.strata, root, stretch, along, share, xp.zeros_like(m), m[:0])
         columns = (
             per_table(jacobian_of(False), problem.family.function)(tables.theta)[1].swapaxes(0, 1)
             * problem.strata.total(m)
@@ -126,12 +135,12 @@ def frame_at(
     if problem.holds_value:
         values = replaced(values, -1, values[-1] - tables.value)
     if support is not None:
-        stretch = xp.where(support, stretch, 0.0)
+        stretch, along = xp.where(support, stretch, 0.0), xp.where(support, along, 0.0)
     rows = settled(jacobian * stretch)
     own = len(rows) - 1 if problem.has_statistic else len(rows)
     first = problem.blocks.slots if problem.in_blocks else 0
     lengths = xp.sqrt(dot(rows[first:], rows[first:]))
-    frame = Frame(problem.strata, root, stretch, share, values, lengths)
+    frame = Frame(problem.strata, root, stretch, along, share, values, lengths)
     if not problem.in_blocks:
         frame = frame.with_rows(
             rows[:own], problem.rank if problem.rank < problem.rows else None, careful

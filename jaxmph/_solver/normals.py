@@ -13,6 +13,7 @@ from .strata import Strata
 from .structure import Blocks
 
 Project = Callable[[Array], Array]
+Terms = list[tuple[float, Array]]  # (sign, rows), which add sign times rows' rows to a projection
 
 
 class Centring(NamedTuple):
@@ -71,6 +72,10 @@ class DenseNormals(NamedTuple):
     def leverage(self, centre: Centring) -> Array:
         """The diagonal of the projection on the normals, between two applications of ``centre``."""
         return (centre(self.basis) ** 2).sum(0)
+
+    def dense_terms(self) -> Terms:
+        """The projection on the normals, but for any part that stays within blocks."""
+        return [(1.0, self.basis)]
 
 
 def _plainly_apart(rows: Gradients, lengths: Array, transform: Array) -> bool:
@@ -134,6 +139,13 @@ class BlockNormals(NamedTuple):
         projected = unit * blocks.join((basis * along).sum(0), self.variables)
         return (held**2).sum(0) - 2 * projected + unit**2 * strata.total(projected) - freed
 
+    def dense_terms(self) -> Terms:
+        return [(-1.0, self.lift(self.freed))]
+
+    def within_blocks(self, u: Array) -> Array:
+        """The rest of that projection."""
+        return self.lift(self.blocks.by_row(self.local.coordinates(self.blocks.split(u))))
+
     def _bind(self, coordinates: Array) -> Array:
         return coordinates - apply(self.freed.swapaxes(0, 1), apply(self.freed, coordinates))
 
@@ -190,6 +202,9 @@ class KeepingTotals(NamedTuple):
     def leverage(self, centre: Centring) -> Array:
         together = self.inner.leverage(centre) + self.totals.leverage(centre)
         return together - (centre(self.units) ** 2).sum(0)
+
+    def dense_terms(self) -> Terms:
+        return [*self.inner.dense_terms(), *self.totals.dense_terms(), (-1.0, self.units)]
 
     def _parts(self, coordinates: Array) -> tuple[Array, Array]:
         rows = len(self.coupling)

@@ -104,7 +104,7 @@ def _with_slacks(problem: Problem, tables: Tables, m: Variables) -> tuple[Array,
     """
     cells = problem.mass(m)
     values, jacobian = problem.linearise(cells, tables)
-    own = slice(problem.rows - problem.slacks, problem.rows)
+    own = slice(-problem.slacks - problem.has_statistic, -1 if problem.has_statistic else None)
     spread = xp.sqrt(dot(jacobian[own], cells * jacobian[own]))
     spread = xp.where(spread > 0, spread, 1.0)
     m = xp.concatenate([m[: problem.cells], xp.maximum(values[own], spread)])
@@ -139,7 +139,7 @@ def lagrangian_is_concave(problem: Problem, tables: Tables, m: Variables, barrie
     least = xp.where(y > 0, y / reach**2, xp.minimum(targets / m, tol.STIFFEST) / unit)
     stretch = problem.mass(xp.sqrt(reach))
     share = problem.where_held(stretch / problem.strata.total(reach), 0.0)
-    flat = frame._replace(stretch=stretch, share=share)
+    flat = frame._replace(along=stretch, share=share)
 
     def operator(u: Array) -> Array:
         return least * reach * u - stretch * curvature(stretch * u)

@@ -11,7 +11,6 @@ from jax import Array
 from jaxtyping import Float
 
 from .._runtime.arrays import AnyArray, Values, Variables, array_module, record, static
-from .._runtime.namespace import xp
 from .._runtime.per_table import per_direction, per_table
 from .equations import Equations, Function, with_jacobian
 from .kinks import Smoothness
@@ -228,7 +227,7 @@ class Problem(Sampling):
     def linearise(self, m: Variables, tables: Tables) -> tuple[Array, Array]:
         """The residuals and their Jacobian in m, of shape (q, variables, B).
 
-        Blocks share no cells, so the gradients of one slot are laid over each other in one row.
+        The gradients of the blocks are overlaid, with one row for each slot.
         """
         scale, shared = self.scale(tables), [self.blocks] if self.in_blocks else []
         linearised = per_table(
@@ -254,11 +253,10 @@ class Problem(Sampling):
 
 
 def _overlaid(equations: Equations, blocks: Blocks, x: Array, *piece: Array) -> tuple[Array, Array]:
-    def overlaid(x: Array) -> Array:
-        own, border = xp.split(equations.residuals(x, *piece), [blocks.rows])
-        return xp.concatenate([own.reshape(blocks.slots, blocks.count).sum(1), border])
-
-    return equations.residuals(x, *piece), with_jacobian(overlaid, equations.reverse)(x)[1]
+    overlaid = with_jacobian(
+        lambda x: blocks.overlaid(equations.residuals(x, *piece)), equations.reverse
+    )
+    return equations.residuals(x, *piece), overlaid(x)[1]
 
 
 def _no_constraints(x: Array) -> Array:

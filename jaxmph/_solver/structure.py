@@ -9,6 +9,7 @@ from typing import Any
 from jax import Array
 from jaxtyping import Bool, Float, Int
 
+from .. import _tolerances as tol
 from .._runtime.arrays import record, static
 from .._runtime.namespace import xp
 
@@ -46,6 +47,11 @@ class Blocks:
     def slots(self) -> int:
         return self.rows // self.count
 
+    @property
+    def keeps_totals(self) -> bool:
+        """Is it left to the constraints themselves to keep any totals that are imposed?"""
+        return self.spanning is None and not self.holds_strata
+
     def split(self, x: Array) -> Array:
         """From (..., variables, B) to (..., size, count * B)."""
         leading, width = x.shape[:-2], x.shape[-1]
@@ -74,6 +80,19 @@ class Blocks:
 
     def by_row(self, x: Array) -> Array:
         return x.reshape(*x.shape[:-2], self.rows, x.shape[-1] // self.count)
+
+    def overlaid(self, values: Array) -> Array:
+        """For one table: the sum of each slot over the blocks, and then the border. The blocks
+        share no cells, so the gradient of a sum holds those of all its terms."""
+        own, border = xp.split(values, [self.rows])
+        return xp.concatenate([own.reshape(self.slots, self.count).sum(1), border])
+
+    def explains(self, slopes: Array, gradients: Array, change: Array) -> Array:
+        """For each row: is its true slope along a change that of its overlaid gradient?"""
+        terms, slopes = self.split(gradients * change), self.by_slot(slopes)
+        stray = abs(slopes - terms.sum(-2)) > tol.SAME_SLOPE * abs(terms).sum(-2)
+        # Rounding in other blocks may have been laid over a slot that is not used.
+        return self.by_row(~stray | (slopes == 0))
 
     def unexplained(self, values: Array) -> Array:
         """What the coefficients leave of the blocks' rows, and then the border as it is."""

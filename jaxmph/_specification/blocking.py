@@ -1,6 +1,6 @@
 """Find the blocks of a model from its functions and its design, if solving in blocks pays."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,6 @@ from .._runtime.namespace import using
 from .._runtime.per_table import remembering
 from .._solver.frame import Frame, frame_at
 from .._solver.linalg import dot
-from .._solver.normals import BlockNormals, KeepingTotals
 from .._solver.problem import Problem
 from .._solver.structure import Arrangement, Blocks
 from . import probes as probing
@@ -30,6 +29,19 @@ POOLED = 50  # blocks for each free parameter
 MOST_PROJECTIONS = 20  # steps to the model; where a slope vanishes they would take more
 
 
+class Parts(NamedTuple):
+    free: Problem  # the saturated model
+    functions: OfCells  # h, the link and the inequalities
+    equalities: int  # the length of h
+    slacks: int
+    design: Design
+    probes: Probes
+
+    @property
+    def links(self) -> int:
+        return self.functions.size - self.equalities - self.slacks
+
+
 class Found(NamedTuple):
     problem: Problem  # with only its geometry still to be set
     df: int
@@ -46,15 +58,11 @@ class _Plan(NamedTuple):
     keeps_totals: bool
 
 
-@dataclass(frozen=True)
 class BlockFinder:
-    free: Problem  # the saturated model
-    functions: OfCells
-    equalities: int  # the length of h
-    slacks: int
-    design: Design
-    probes: Probes
-    loglinear: bool  # is the link's model so, with the totals that are imposed?
+    def __init__(self, parts: Parts, loglinear: bool) -> None:
+        """``loglinear`` says that the link's model is so, with the totals that are imposed."""
+        self.free, self.functions, self.equalities, self.slacks, self.design, self.probes = parts
+        self.links, self.loglinear = parts.links, loglinear
 
     def found(self) -> Found | None:
         df, cells = self.equalities + self.design.df, self.free.cells
@@ -80,17 +88,13 @@ class BlockFinder:
         """The sparse matrix that takes the functions to the rows."""
         from scipy.sparse import block_diag, eye_array
 
-        size, eliminated = (
-            self.functions.size - self.equalities - self.slacks,
-            self.design.eliminated,
-        )
+        size, eliminated = self.links, self.design.eliminated
         link = eye_array(size) if eliminated is None else eliminated.reduction.matrix(size)
         return block_diag([eye_array(self.equalities), link, eye_array(self.slacks)], "csr")
 
     def _plans(self, df: int) -> list[_Plan]:
         cells, stratum = np.arange(self.free.cells), self.probes.stratum
-        links = self.functions.size - self.equalities - self.slacks
-        if links == len(cells) and (self.loglinear or not self.probes.held.any()):
+        if self.links == len(cells) and (self.loglinear or not self.probes.held.any()):
             plan = self._plan(cells, passes=1, keeps_totals=True)
             if plan is not None:
                 return [plan]
@@ -111,8 +115,10 @@ class BlockFinder:
         used = abs(rows) @ (unknown | (pattern.sum(1) > 0)) > 0
         if not (used[self._link].all() and used[self._link.stop :].all()):
             return None
-        # A block has no slack, and only a loglinear link is known to keep the totals.
-        local = of_link | ((np.arange(len(of_link)) < self.equalities) & (not keeps_totals))
+        # A block has no slack, and only a loglinear link is known to keep the totals. A few rows
+        # of h stay outside too, where they may constrain the coefficients.
+        with_h = self.equalities >= MANY_CONSTRAINTS and not keeps_totals
+        local = of_link | ((np.arange(len(of_link)) < self.equalities) & with_h)
         pattern = abs(rows) @ (pattern * local[:, None]).astype(float)
         pattern.eliminate_zeros()
 
@@ -126,12 +132,9 @@ class BlockFinder:
 
         return plan_of(cheapest_grouping(pattern, lambda groups: self._cost(plan_of(groups))))
 
-    def _holds_strata(self, plan: _Plan) -> bool:
-        return not (np.diff(plan.cell)[np.diff(self.probes.stratum) == 0]).any()
-
     def _spanning(self, plan: _Plan) -> np.ndarray:
         """The strata whose totals join the border."""
-        kept = plan.keeps_totals or self._holds_strata(plan)
+        kept = plan.keeps_totals or _holds_strata(plan.cell, self.probes.stratum)
         return np.unique(self.probes.stratum[self.probes.held & (not kept)])
 
     def _cost(self, plan: _Plan) -> float:
@@ -147,29 +150,14 @@ class BlockFinder:
 
     def _problem(self, plan: _Plan) -> tuple[Problem, np.ndarray]:
         """Also gives the place of each row that is used among its constraints."""
-        count, inside, local = int(plan.cell.max()) + 1, plan.cell >= 0, plan.used & (plan.row >= 0)
-        border, places = plan.used & ~local, np.full(len(plan.row), -1)
-        places[local] = ranks_within(plan.row[local]) * count + plan.row[local]
-        rows = int(places.max() // count + 1) * count
-        places[border] = rows + np.arange(border.sum())
-        span = np.zeros((self.design.span.shape[1], rows))
+        blocks, places = lay_out(plan.cell, np.where(plan.used, plan.row, -1), self.probes.stratum)
+        border, spanning = plan.used & (plan.row < 0), self._spanning(plan)
+        places[border] = blocks.rows + np.arange(border.sum())
+        span = np.zeros((self.design.span.shape[1], blocks.rows))
         span[:, places[self._link]] = self.design.span.T
-        ranks = ranks_within(plan.cell[inside])
-        cells = np.full((ranks.max() + 1, count), -1)
-        cells[ranks, plan.cell[inside]] = np.flatnonzero(inside)
-        arrangement = Arrangement(cells, np.full(len(inside), -1))
-        arrangement.places[inside] = ranks * count + plan.cell[inside]
-        spanning, shape = self._spanning(plan), (rows + int(border.sum()), len(places))
-        blocks = Blocks(
-            span=span,
-            arrangement=None
-            if np.array_equal(cells.T.ravel(), np.arange(len(inside)))
-            else arrangement,
-            spanning=spanning[:, None] == self.probes.stratum if len(spanning) else None,
-            count=count,
-            size=len(cells),
-            holds_strata=self._holds_strata(plan),
-        )
+        members = spanning[:, None] == self.probes.stratum if len(spanning) else None
+        blocks = replace(blocks, span=span, spanning=members)
+        shape = blocks.rows + int(border.sum()), len(places)
         in_order = np.array_equal(places, np.arange(shape[0])) and not self.design.eliminated
         matrix = (
             sparse_matrix(1.0, places[plan.used], np.flatnonzero(plan.used), shape) @ self._rows()
@@ -234,6 +222,27 @@ class BlockFinder:
         return not only_rounding(lambda x: probing.values(rows, x), self.probes, x, jacobian).any()
 
 
+def lay_out(cell: np.ndarray, row: np.ndarray, stratum: np.ndarray) -> tuple[Blocks, np.ndarray]:
+    """From the block of each cell and row, or -1: the blocks, and the place of each row in them."""
+    count = int(cell.max()) + 1
+
+    def places_of(block: np.ndarray) -> np.ndarray:
+        return np.where(block < 0, -1, ranks_within(block) * count + block)
+
+    places, rows = places_of(cell), places_of(row)
+    size, slots = (int(each.max()) // count + 1 for each in (places, rows))
+    cells = np.full((size, count), -1)
+    cells.flat[places[cell >= 0]] = np.flatnonzero(cell >= 0)
+    in_runs = np.array_equal(cells.T.ravel(), np.arange(len(cell)))
+    arrangement = None if in_runs else Arrangement(cells, places)
+    span = np.zeros((0, slots * count))
+    return Blocks(span, arrangement, None, count, size, _holds_strata(cell, stratum)), rows
+
+
+def _holds_strata(block: np.ndarray, stratum: np.ndarray) -> bool:
+    return not np.diff(block)[np.diff(stratum) == 0].any()
+
+
 def _is_simple(plan: _Plan, probes: Probes) -> bool:
     return plan.keeps_totals or np.array_equal(plan.cell, probes.stratum)
 
@@ -244,9 +253,8 @@ def _frame(problem: Problem, x: DuckTyped) -> Frame:
 
 def _own_shares(problem: Problem, frame: Frame, x: DuckTyped) -> np.ndarray:
     """For each constraint, the share of its gradient's length that earlier ones do not have."""
-    blocks, (first, *border) = problem.blocks, frame.layers
-    first = first.inner if isinstance(first, KeepingTotals) else first
-    assert isinstance(first, BlockNormals)
+    blocks, first, border = problem.blocks, frame.of_blocks, frame.layers[1:]
+    assert first is not None
     rows = problem.linearise(x[:, None], problem.tables(x[:, None]))[1][: blocks.slots]
     rows = blocks.split(rows * frame.stretch)
 

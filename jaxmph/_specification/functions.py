@@ -1,6 +1,7 @@
 """A model's functions, composed into functions of the solver's variables."""
 
 import functools
+import math
 from typing import cast
 
 import equinox as eqx
@@ -16,6 +17,7 @@ from .._solver.kinks import Smoothness, as_written
 from .._solver.strata import Strata
 from .._tables.placement import AnyPlacement
 from .._tracing.program import Program
+from .contrasts import Contrast
 from .elimination import Eliminated
 from .sparse import SparseRows
 
@@ -57,6 +59,8 @@ class Constraints(eqx.Module):
         None  # False for a constraint that is zero on every table, but for rounding
     )
     in_blocks: SparseRows | None = None  # takes the functions to those rows, unless they are them
+    # If h is this contrast, then the functions hold the value that it compares.
+    contrast: Contrast | None = eqx.field(static=True, default=None)
 
     def __call__(self, x: Array) -> Array:
         values = self.functions(x)
@@ -70,11 +74,14 @@ class Constraints(eqx.Module):
 
     def spread(self, multipliers: AnyArray) -> AnyArray:
         """Restate multipliers (N, constraints) with one for each component of the functions."""
+        xp = array_module(multipliers)
         if self.in_blocks is not None:
-            return self.in_blocks.transposed(multipliers, self.functions.size)
+            multipliers = self.in_blocks.transposed(multipliers, self.functions.size)
+        if self.contrast is not None:
+            compared, inequalities = xp.split(multipliers, [math.prod(self.contrast.shape)], axis=1)
+            return xp.hstack([self.contrast.multipliers(compared), inequalities])
         if self.complement is None:
             return multipliers
-        xp = array_module(multipliers)
         ends = [self.equalities, self.equalities + len(self.complement)]
         h, link, inequalities = xp.split(multipliers, ends, axis=1)
         return xp.hstack([h, link @ xp.asarray(self.complement), inequalities])
@@ -171,3 +178,18 @@ class Shifted(eqx.Module):
 
     def __call__(self, x: Array) -> Array:
         return self.function(x) - self.offset
+
+
+class Mapped(eqx.Module):
+    function: Function
+    matrix: SparseRows
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.asarray(self.matrix(self.function(x)))
+
+
+def _no_values(x: Array) -> Array:
+    return x[:0]
+
+
+no_values = jax.tree_util.Partial(_no_values)

@@ -22,19 +22,20 @@ from .._tracing.marks import tracing
 from .._tracing.program import Program, with_stand_ins
 from .._tracing.snapshot import Memo
 from . import probes as probing
-from .blocking import BlockFinder
+from .blocking import Parts
 from .checks import RESCALED, Check, capture_checked, homogeneity_checks, require_settled, scene_of
 from .design import Design, GivenDesign, decompose
 from .formulas import design_matrix
-from .functions import Coefficients, Constraints, OfCells, Unexplained
+from .functions import Coefficients, Constraints, OfCells
 from .homogeneity import Passed, Scaling
 from .limits import require_jacobian_room, require_piece_room
 from .order_checks import MOST_COMPARED, order_dependent, same_constraints
 from .ordering import Reading, direction_of, refusal, unsettled
 from .predictor import Predictor, Statistic
 from .setup import Description, Scale, Setup
-from .shortcuts import FEW_CONSTRAINTS, as_loglinear_link
-from .survey import Form, geometry, geometry_of, survey
+from .shortcuts import as_loglinear_link
+from .structuring import pose_in_blocks
+from .survey import Form, geometry_of, survey
 
 ROLES = ("h", "link", "inequality")
 ARGUMENTS: dict[Scale, Argument] = {"p": "probabilities", "m": "counts", None: "homogeneous"}
@@ -310,34 +311,9 @@ class _Posing:
 
     def _in_blocks(self, design: Design) -> tuple[Problem, Form] | None:
         """The faster route, where it pays. A kink can change which cells a function reads."""
-        h, links, slacks = self.sizes
         if not (self.probed and self.layout.complete) or self.smoothness.margins:
             return None
-        if h + design.df <= FEW_CONSTRAINTS:
-            return None
-
-        def residuals(points: np.ndarray) -> list[np.ndarray]:
-            h, link, inequality = self._by_role(self._values(points))
-            return [h, design.residuals(link), inequality]
-
-        shape, logarithmic = geometry(lambda x: np.hstack(residuals(x)), self.probes, self.smooth)
-        of_link = shape
-        if links and h + slacks:
-            of_link = geometry(lambda x: residuals(x)[1], self.probes, self.smooth)[0]
-        search = BlockFinder(
-            self._saturated(),
-            self.functions,
-            h,
-            slacks,
-            design,
-            self.probes,
-            of_link == "loglinear",
+        h, _, slacks = self.sizes
+        return pose_in_blocks(
+            Parts(self._saturated(), self.functions, h, slacks, design, self.probes), self.smooth
         )
-        if (found := search.found()) is None:
-            return None
-        reduction = design.eliminated and design.eliminated.reduction
-        written = Unexplained(self.functions, design.span, reduction, (h, h + links))
-        # Fisher scoring suits a regression, whatever its link.
-        logarithmic |= found.problem.pooled and shape == "curved"
-        problem = replace(found.problem, written=Written(written, found.noise))
-        return problem, Form(found.df, shape, logarithmic, needed=found.needed)

@@ -3,15 +3,14 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
 
 from .._errors import InputError
 from .._solver.equations import Function
 from .._solver.kinks import Smoothness
 from .._solver.problem import Geometry
 from .design import Design, Names
+from .functions import no_values
 
 
 class Statistic(NamedTuple):
@@ -28,11 +27,7 @@ class Statistic(NamedTuple):
 Asked = Callable | str | Statistic  # a user's function, a name, or a function already captured
 
 
-def _no_values(x: Array) -> Array:
-    return x[:0]
-
-
-NOTHING = Statistic(jax.tree_util.Partial(_no_values), (0,), True)
+NOTHING = Statistic(no_values, (0,), True)
 
 
 class Predictor(NamedTuple):

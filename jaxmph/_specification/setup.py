@@ -1,5 +1,6 @@
 """A model made ready for tables of one shape."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._runtime.arrays import is_traced
+from .._solver.equations import Function
 from .._solver.problem import AtValue, Problem
 from .._tables.layout import Layout
 from .._tracing.snapshot import Memo
@@ -16,11 +18,13 @@ from .checks import capture_checked, require_order_zero, require_settled
 from .functions import AtStructuralZeros, Component, Constraints, OfCells, WholeTable
 from .limits import MOST_COVARYING_CELLS, require_piece_room
 from .ordering import direction_of
+from .patches import Patches, patches_of
 from .predictor import Asked, Predictor, Statistic
 from .probes import Probes
 from .survey import geometry_of
 
 Scale = Literal["p", "m"] | None
+LONG_STATISTIC = 2**20  # entries of its Jacobian
 
 
 class Description(NamedTuple):
@@ -43,6 +47,7 @@ class Setup:
     predictor: Predictor
     description: Description
     statistics: Memo[Statistic] = field(default_factory=lambda: Memo(16))
+    _patches: Memo[tuple[Function, Patches | None]] = field(default_factory=lambda: Memo(8))
 
     @property
     def whole(self) -> "Setup":
@@ -89,6 +94,20 @@ class Setup:
     def pinned(self, function: Asked) -> Asked:
         """The statistic as it is now, for use however its variables change later."""
         return function if isinstance(function, str) else self.whole.statistic(function)
+
+    def patches(self, statistic: Statistic) -> Patches | None:
+        """How a statistic's gradients can be overlaid, if it is long enough for that to matter."""
+        function, size, problem = statistic.function, math.prod(statistic.shape), self.problem
+        if size * problem.cells <= LONG_STATISTIC or not self.layout.complete or problem.parametric:
+            return None
+        if not statistic.smoothness.smooth or self.traced or is_traced(function):
+            return None
+
+        def find() -> tuple[Function, Patches | None]:
+            with np.errstate(all="ignore"):  # the function is kept, so that its id cannot recur
+                return function, patches_of(function, size, problem, self.probes)
+
+        return self._patches.get((id(function), problem.in_blocks), find)[1]
 
     def quantity(self, name: str) -> Statistic:
         """A quantity that has a covariance matrix, by its name."""
