@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from .._errors import FitError
+from .._runtime.progress import report
 from .._runtime.threads import one_blas_thread
 from .._specification.limits import require_jacobian_room
 from .._specification.restricting import restrict
@@ -116,6 +117,7 @@ class WorkingSet:
             np.concatenate([self._table.indices, *earlier, *used, *wanted])
         )
         self._lay_out()
+        report(f"round {self._rounds + 1}, on {self._size:,} cells")
         return True
 
     def _lay_out(self) -> None:

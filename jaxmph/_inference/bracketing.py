@@ -14,7 +14,7 @@ POLE = 7  # no range ends beyond this position: the solver has met a pole
 FLAT = 5  # a test that is still zero at this position stays so
 ROOT_TOLERANCES = {"xatol": tol.ROOT, "xrtol": tol.ROOT, "fatol": tol.ROOT}
 ROOT_STEPS, OUT_OF_STEPS = 6, -2  # enough for a smooth test; SciPy's status if they were not
-SIDE_BY_SIDE = 24  # values for all the ends, which cost little more than one
+SIDE_BY_SIDE, FEW_ENDS = 24, 6  # values for so few ends cost little more than one for each
 USUAL_EDGES = (0.0, 1.0, -1.0)
 # The excess is the root of the test over its critical value, less 1, and then these codes.
 LARGEST, OUT_OF_RANGE, UNSOLVED = 8, 9, 10
@@ -51,8 +51,13 @@ class Search(NamedTuple):
         beyond = np.clip(tol.JUST_BEYOND * np.sqrt(sizes), tol.JUST_BEYOND, tol.FARTHEST_BEYOND)
         return cls(test, levels_off, origin, unit, sides, finite, beyond)
 
-    def outermost(self, loose: np.ndarray, continuous: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The ends, and whether nothing inside each was refused. ``loose`` marks 0/0 estimates."""
+    def outermost(
+        self, loose: np.ndarray, continuous: bool, roots: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The ends, and whether nothing inside each was refused. ``loose`` marks 0/0 estimates.
+
+        ``roots`` holds any values at which the test is already known to be critical.
+        """
         ends = np.arange(len(self.origin))
         grid = np.concatenate([[] if self.finite.all() else -GRID[::-1], [0.0], GRID])
         table = self._outwards(grid, continuous)
@@ -65,6 +70,9 @@ class Search(NamedTuple):
         ends = ends[accepted.any(1) & ~unbounded]
         cut_off = ends[table[ends, last[ends] + 1] >= OUT_OF_RANGE]
         values[cut_off] = self._usual_edge(cut_off, grid[last[cut_off]], grid[last[cut_off] + 1])
+        x = np.arcsinh(self.sides * (roots - self.origin) / self.unit)[ends]
+        found = ends[(grid[last[ends]] <= x) & (x <= grid[last[ends] + 1])]
+        values[found] = roots[found]
         ends = ends[np.isnan(values[ends])]
         if len(ends):
             values[ends] = self._between(ends, grid[last[ends]], grid[last[ends] + 1])
@@ -126,7 +134,7 @@ class Search(NamedTuple):
             (inner, outer),
             args=(ends,),
             tolerances=ROOT_TOLERANCES,
-            maxiter=ROOT_STEPS,
+            maxiter=ROOT_STEPS if len(ends) <= FEW_ENDS else None,
         )
         x, excess, inner = np.array(root.x), np.array(root.f_x), np.minimum(*root.bracket)
         if (slow := root.status == OUT_OF_STEPS).any():
@@ -154,7 +162,7 @@ class Search(NamedTuple):
     ) -> tuple[np.ndarray, np.ndarray]:
         """The last accepted position in each bracket, and its excess. At a jump or at the end of
         the range a root finder can only bisect, so try many values at once."""
-        parts, rows = max(SIDE_BY_SIDE // len(ends), 2), np.arange(len(ends))
+        parts, rows = SIDE_BY_SIDE // len(ends), np.arange(len(ends))
         while (outer - inner).max() > tol.ROOT:
             grid = np.linspace(inner, outer, parts + 1, axis=1)
             table = np.column_stack([excess, self._excess(grid[:, 1:-1], ends[:, None])])

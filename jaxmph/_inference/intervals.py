@@ -13,6 +13,7 @@ from .._fitting.failures import report_failures, warn_unless_certified
 from .._fitting.solve import Refits
 from .._fitting.solved import AnySolved, Solved
 from .._runtime.pacing import one_job
+from .._runtime.progress import report
 from .._solver.status import Status
 from .._specification.predictor import Asked, Statistic
 from . import estimates
@@ -119,6 +120,8 @@ def _components(fit: Solved, function: Asked, method: Method) -> Iterator[_Compo
     found, refits = estimates.estimate(fit, statistic), Refits(fit)
     _require_variation(fit, statistic, found.se)
     for index, (estimate, se) in enumerate(zip(found.value.T, found.se.T, strict=True)):
+        if found.value.shape[1] > 1:
+            report(f"component {index + 1:,} of {found.value.shape[1]:,}")
         if method.test is None:
             yield _Component(estimate, se, None)
         else:

@@ -25,7 +25,7 @@ from .delta import Delta
 from .ends import Baseline, TestStatistic
 
 BRANCHES = 3  # of maxima that are followed to an end, before a search takes over
-BEYOND = (0.03, 0.15, 0.5)  # times an end's distance from the estimate
+BEYOND = (0.05, 0.4)  # times an end's distance from the estimate
 _Start = tuple[Layout, np.ndarray] | None  # the variables, and some tables on them
 
 
@@ -142,15 +142,15 @@ class Inversion:
         values = np.where(wanted, self.centre[:, None], sides * np.inf)
         open_ = usable & wanted & (values != sides * np.inf) & ~self._at_edge() & (critical > 0)
         connected = np.ones(len(values), bool)
-        doubtful = self.loose.copy()
+        doubtful, known = self.loose.copy(), np.zeros_like(open_)
         rows, columns = np.nonzero(open_ & ~self.loose[:, None])
         if len(rows):
             values[rows, columns], sure = self._direct(rows, sides[columns], critical)
-            doubtful[rows[~sure]] = True
+            doubtful[rows[~sure]], known[rows, columns] = True, sure
         rows, columns = np.nonzero(open_ & doubtful[:, None])
         if len(rows):
             values[rows, columns], whole = self._search(
-                rows, sides[columns], critical, values[rows, columns]
+                rows, sides[columns], critical, values[rows, columns], known[rows, columns]
             )
             connected[rows[~whole]] = False
             failure = Status.ITERATION_LIMIT if self.smooth else Status.NOT_SMOOTH
@@ -230,9 +230,17 @@ class Inversion:
         return (found.reshape(beyond.shape) > critical).all(0)
 
     def _search(
-        self, rows: np.ndarray, sides: np.ndarray, critical: float, guesses: np.ndarray
+        self,
+        rows: np.ndarray,
+        sides: np.ndarray,
+        critical: float,
+        guesses: np.ndarray,
+        known: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The outermost accepted values, and whether nothing inside them was refused."""
+        """The outermost accepted values, and whether nothing inside them was refused.
+
+        The guesses that are ``known`` have the test at its critical value.
+        """
 
         def relative_test(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
             return self.tested(rows[ends], values)[0] / critical
@@ -242,4 +250,4 @@ class Inversion:
 
         centre, se, sizes = self.centre[rows], self.se[rows], self.fit.y[rows].sum(1)
         search = Search.around(relative_test, levels_off, centre, se, guesses, sides, sizes)
-        return search.outermost(self.loose[rows], self.smooth)
+        return search.outermost(self.loose[rows], self.smooth, np.where(known, guesses, np.nan))

@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 from .arrays import AnyArray, RowFlags, array_module, is_traced
 from .devices import accelerator_memory
 from .pacing import for_blocks
+from .progress import report
 from .threads import in_threads, worker_count
 
 T = TypeVar("T")
@@ -94,6 +95,7 @@ def over_blocks(job: Callable[[Any, Any], T], data: PyTree, selected: RowFlags, 
         return jax.tree.map(lambda *parts: xp.concatenate(parts), *map(run, firsts))
     whole = []  # made on this thread, whose memory the allocator keeps for reuse
     for first, part in zip(firsts, in_threads(run, firsts, worker_count()), strict=True):
+        report(f"{first:,} of {count:,} tables")
         if not whole:
             whole.append(jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part))
         for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):

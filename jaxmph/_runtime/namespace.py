@@ -17,12 +17,14 @@ from jax import Array, lax
 from jaxtyping import PyTree
 
 from .arrays import DuckTyped
+from .progress import report
 
 T = TypeVar("T")
 
 
 class _Namespace(threading.local):
     library: ModuleType = jnp
+    steps: int = 0  # of the loops that have run on NumPy
 
     def __getattr__(self, name: str) -> DuckTyped:
         return getattr(self.library, name)
@@ -37,6 +39,10 @@ else:
 
 def on_numpy() -> bool:
     return _namespace.library is np
+
+
+def steps_taken() -> int:
+    return _namespace.steps
 
 
 @contextlib.contextmanager
@@ -79,6 +85,8 @@ def while_loop(unfinished: Callable[[T], Array], step: Callable[[T], T], state: 
         return lax.while_loop(unfinished, step, state)
     while unfinished(state):
         state = step(state)
+        _namespace.steps += 1
+        report()
     return state
 
 

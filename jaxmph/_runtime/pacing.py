@@ -9,10 +9,13 @@ import uuid
 from collections.abc import Callable, Hashable, Iterator
 from typing import NamedTuple, TypeVar
 
+from .progress import watching
+
 T = TypeVar("T")
 
 CALLS = 100  # on NumPy, for a few tables each, take about as long as one compilation
-NUMBERS_FOR_A_CALL = 2**16  # in the tables of a batch add the time of one such call
+STEPS_FOR_A_CALL = 60  # of its loops; one that takes more counts for more
+NUMBERS_FOR_A_CALL = 2**19  # in the tables of a batch add the time of one such call
 LARGE_BATCH, BATCH_CREDIT = 1000, 1 / 2  # tables; the third such batch is compiled
 # The two routes differ in the last digits, so a key's results keep to one for as long as they can.
 SIMULATION_CREDIT = 1 / 10
@@ -50,8 +53,11 @@ def block_of(job: Job) -> Iterator[None]:
 
 @contextlib.contextmanager
 def one_job() -> Iterator[None]:
-    """Whatever is solved in here is not a repetition."""
-    with contextlib.nullcontext() if _block.get() else block_of(Job.new()):
+    """Whatever is solved in here is not a repetition, and shows its progress as one."""
+    if _block.get():
+        yield
+        return
+    with block_of(Job.new()), watching():
         yield
 
 
@@ -75,7 +81,11 @@ class Account:
 
     def pays(self, tables: int, numbers: int) -> bool:
         """Note a call on a batch of ``tables``, of which those that need work hold ``numbers``."""
-        work = (1 + numbers / NUMBERS_FOR_A_CALL) / CALLS
+        return self.charge(1 + numbers / NUMBERS_FOR_A_CALL, tables)
+
+    def charge(self, calls: float, tables: int = 1) -> bool:
+        """Note the work of so many calls, and tell whether the work done or in sight repays."""
+        work = calls / CALLS
         job, done = _block.get() or _Block(Job.new(), collections.Counter())
         credits = self._credits
         self.repaid = self.repaid or sum(credits.copy().values()) - credits.get(job.name, 0) >= 1

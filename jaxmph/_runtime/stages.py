@@ -16,9 +16,10 @@ from jaxtyping import PyTree
 from .arrays import RowFlags
 from .blocks import Sizes, in_whole_blocks
 from .compiled import Call, compiled
-from .namespace import using
-from .pacing import account_of
+from .namespace import steps_taken, using
+from .pacing import STEPS_FOR_A_CALL, account_of
 from .per_table import remembering
+from .progress import report
 from .threads import one_blas_thread
 
 T = TypeVar("T")
@@ -63,8 +64,7 @@ def stage(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
             whole = Call(_Bound(function, tuple(fixed.items())), structure, shapes)
             if needs_jax or _pays(whole, sizes, busy):
                 return _run_compiled(whole, leaves, slice(first, len(leaves) - len(scalars)), sizes)
-            with one_blas_thread if sizes.numbers < SHARED_NUMBERS else contextlib.nullcontext():
-                return _run_at_once(whole, leaves)
+            return _run_at_once(whole, leaves, sizes)
 
         return call
 
@@ -76,11 +76,17 @@ def _pays(call: Call, sizes: Sizes, busy: RowFlags) -> bool:
     return account.repaid or account.pays(len(busy), sizes.saved(int(np.sum(np.asarray(busy)))))
 
 
-def _run_at_once(call: Call, leaves: list) -> PyTree:
+def _run_at_once(call: Call, leaves: list, sizes: Sizes) -> PyTree:
     _keep_freed_memory()
     on_host = [np.asarray(leaf) if isinstance(leaf, jax.Array) else leaf for leaf in leaves]
-    with using(np), remembering(), np.errstate(all="ignore"):
-        return call.function(*call.structure.unflatten(on_host))
+    threads = one_blas_thread if sizes.numbers < SHARED_NUMBERS else contextlib.nullcontext()
+    before = steps_taken()
+    with using(np), remembering(), threads, np.errstate(all="ignore"):
+        found = call.function(*call.structure.unflatten(on_host))
+    calls = (steps_taken() - before) / STEPS_FOR_A_CALL
+    if calls > 1 and sizes.numbers < FEW_NUMBERS:  # compiling shortens only a small table's steps
+        account_of(call).charge(calls - 1)
+    return found
 
 
 @functools.cache
@@ -91,6 +97,7 @@ def _keep_freed_memory() -> None:
 
 
 def _run_compiled(call: Call, leaves: list, rows: slice, sizes: Sizes) -> PyTree:
+    report()
     code = compiled(call, quick=sizes.block == 1 and sizes.numbers < FEW_NUMBERS)
     before, after = leaves[: rows.start], leaves[rows.stop :]
     return in_whole_blocks(lambda block: code(*before, *block, *after), leaves[rows], sizes.block)

@@ -2,8 +2,6 @@
 
 import dataclasses
 import math
-import sys
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -19,13 +17,13 @@ from .._options import read_count
 from .._runtime.arrays import DuckTyped, Rows
 from .._runtime.cluster import on_cluster
 from .._runtime.pacing import Job, block_of
+from .._runtime.progress import QUIET_SECONDS, is_watched, new_bar
 from .._runtime.threads import in_threads, worker_count
 from .._specification.setup import Setup
 from .._tables.cells import Cells
 from .sources import TableSource
 
 LARGE_TABLES = 8  # in a block, where each needs its own working set
-QUIET_SECONDS = 2  # before a bar appears unasked
 
 
 class Interrupted(KeyboardInterrupt):
@@ -79,25 +77,17 @@ class Workers:
 
     def run(self, experiments: Sequence[Experiment]) -> Iterator[tuple[int, Any]]:
         """The position of an experiment and the result of one block, for every block in order."""
-        with warnings.catch_warnings(action="ignore"):  # that a notebook lacks its widgets
-            from tqdm.auto import tqdm
-
         threads = worker_count() if self.threads is None else read_count(self.threads, "threads")
         size = experiments[0].size
-        shown = (
-            sys.stderr.isatty() or "ipykernel" in sys.modules
-            if self.progress is None
-            else self.progress
-        )
+        shown = is_watched() if self.progress is None else self.progress
         total = sum(experiment.source.count for experiment in experiments)
         job = Job.new(math.ceil(total / min(size, experiments[0].source.count)), simulation=True)
-        with tqdm(
+        with new_bar(
             total=total,
             unit=" tables",
             unit_scale=True,
             disable=not shown,
             delay=0 if self.progress else QUIET_SECONDS,
-            leave=False,
         ) as bar:
             for position, experiment in enumerate(experiments):
                 experiment = dataclasses.replace(experiment, job=job)

@@ -32,7 +32,7 @@ from .problem import Problem
 from .status import RUNNING, SKIPPED, Status
 
 SCORING_BUDGET = 30
-RESTARTS = 9  # that a table usually has
+NEWTON_EFFORT, RESTARTS = 4, 9  # the work of an attempt, over scoring's; and the usual restarts
 
 
 class Block(NamedTuple):
@@ -82,7 +82,7 @@ def solve_smooth(
     def phase(number: Array | int, carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
         solution, pending = carry
         if maybe_any(pending):
-            effort = pending * (1 + number * RESTARTS)
+            effort = pending * NEWTON_EFFORT * (1 + number * RESTARTS)
             solution, pending = _newton(
                 problem,
                 block,
