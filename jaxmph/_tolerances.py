@@ -27,6 +27,7 @@ LEAST_LOOSENING = 1e-14  # of the total: an inequality is always looser than its
 CRUSHED = 1e-7  # of its loosening: such a slack is being asked to turn negative
 FORCED = 1e-3  # of the final barrier: such an empty cell is held at zero by the constraints
 CENTRED = 0.5  # the barrier falls after a trusted move this small
+LOOSELY_CENTRED = 0.9  # under linear constraints, any move under 1 keeps the multipliers positive
 PATH_ERROR = 0.5  # in the log of a cell, that a fall may cause if the rates are off by their doubt
 DOUBT_PER_MOVE = 0.1  # of the last move, which adds to that doubt
 LEAST_DROP = 1.5  # in its log, when the rates are in doubt

@@ -16,8 +16,25 @@ def compilations():
     return _compilations
 
 
-@pytest.fixture(params=["numpy", "compiled"])
-def route(request, monkeypatch):
-    """Every stage takes the one route, whatever it has done before."""
-    monkeypatch.setattr(stages, "_pays", lambda *_: request.param == "compiled")
-    return request.param
+ROUTES = ["numpy", "compiled"]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--route", choices=ROUTES, help="run every stage of every test this way")
+
+
+@pytest.fixture
+def take(monkeypatch):
+    """Make every stage take one route, whatever it has done before."""
+    return lambda route: monkeypatch.setattr(stages, "_pays", lambda *_: route == "compiled")
+
+
+@pytest.fixture(autouse=True)
+def _chosen_route(request, take):
+    if chosen := request.config.getoption("--route", None):
+        take(chosen)
+
+
+@pytest.fixture(params=ROUTES)
+def route(request, take):
+    take(request.param)

@@ -37,3 +37,13 @@ def test_no_import_of_ours_is_hidden_in_a_function():
         for node in ast.walk(function)
         if isinstance(node, ast.ImportFrom) and node.level
     ]
+
+
+def test_code_for_both_libraries_changes_no_array_in_place():
+    assert not [
+        f"{path.name}:{node.lineno}"
+        for path, text in SOURCES.items()
+        if re.search(r"namespace import [^.]*\bxp\b", text) and path.name != "pricing.py"
+        for node in ast.walk(ast.parse(text))
+        if isinstance(node, ast.AugAssign)
+    ]

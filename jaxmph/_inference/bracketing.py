@@ -13,8 +13,7 @@ STAGES = (0.8, 1.7, 3.0)  # the grid is tried as far as each of these in turn
 POLE = 7  # no range ends beyond this position: the solver has met a pole
 FLAT = 5  # a test that is still zero at this position stays so
 ROOT_TOLERANCES = {"xatol": tol.ROOT, "xrtol": tol.ROOT, "fatol": tol.ROOT}
-ROOT_STEPS, OUT_OF_STEPS = 6, -2  # enough for a smooth test; SciPy's status if they were not
-SIDE_BY_SIDE, FEW_ENDS = 24, 6  # values for so few ends cost little more than one for each
+LEAST_PARTS = 8  # of a bracket, for dividing it to be as quick as finding a root
 USUAL_EDGES = (0.0, 1.0, -1.0)
 # The excess is the root of the test over its critical value, less 1, and then these codes.
 LARGEST, OUT_OF_RANGE, UNSOLVED = 8, 9, 10
@@ -32,6 +31,7 @@ class Search(NamedTuple):
     sides: np.ndarray
     finite: np.ndarray  # is the origin the estimate? If that is infinite, the origin is zero
     beyond: np.ndarray  # how far to look past a supposed end of the range
+    at_once: int  # values that cost little more than one
 
     @classmethod
     def around(
@@ -43,13 +43,14 @@ class Search(NamedTuple):
         guesses: np.ndarray,
         sides: np.ndarray,
         sizes: np.ndarray,
+        at_once: int,
     ) -> "Search":
         finite = np.isfinite(centre)
         origin = np.where(finite, centre, 0.0)
         unit = np.where(se > 0, se, abs(guesses - origin) / 2)
         unit = np.where(np.isfinite(unit) & (unit > 0), unit, np.maximum(abs(origin), 1.0) / 10)
         beyond = np.clip(tol.JUST_BEYOND * np.sqrt(sizes), tol.JUST_BEYOND, tol.FARTHEST_BEYOND)
-        return cls(test, levels_off, origin, unit, sides, finite, beyond)
+        return cls(test, levels_off, origin, unit, sides, finite, beyond, at_once)
 
     def outermost(
         self, loose: np.ndarray, continuous: bool, roots: np.ndarray
@@ -127,22 +128,8 @@ class Search(NamedTuple):
         return values
 
     def _between(self, ends: np.ndarray, inner: np.ndarray, outer: np.ndarray) -> np.ndarray:
-        from scipy.optimize.elementwise import find_root
-
-        root = find_root(
-            self._excess,
-            (inner, outer),
-            args=(ends,),
-            tolerances=ROOT_TOLERANCES,
-            maxiter=ROOT_STEPS if len(ends) <= FEW_ENDS else None,
-        )
-        x, excess, inner = np.array(root.x), np.array(root.f_x), np.minimum(*root.bracket)
-        if (slow := root.status == OUT_OF_STEPS).any():
-            brackets = inner[slow], np.maximum(*root.bracket)[slow]
-            inner[slow], excess[slow] = self._divided(
-                ends[slow], *brackets, np.minimum(*root.f_bracket)[slow]
-            )
-            x[slow] = inner[slow]
+        divide = self.at_once >= LEAST_PARTS * len(ends)
+        x, excess, inner = (self._divided if divide else self._root)(ends, inner, outer)
         crossing = abs(excess) < tol.CROSSING
         x = np.where(crossing, x, inner)
         # Short of a crossing, the statistic jumps or its range ends; look just beyond.
@@ -154,18 +141,28 @@ class Search(NamedTuple):
             found[~found] = self.levels_off(ends[~found], self._value(x, ends)[~found])
         stops = self.finite[ends] & ~crossing
         x = np.where(stops & (abs(x) < tol.AT_CENTRE), 0.0, x)
-        values = np.where(found & (root.success | slow), self._value(x, ends), np.nan)
+        values = np.where(found, self._value(x, ends), np.nan)
         return np.where(stops & (x > POLE), self.sides[ends] * np.inf, values)
 
+    def _root(
+        self, ends: np.ndarray, inner: np.ndarray, outer: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """The position of each root, its excess, and the last accepted position."""
+        from scipy.optimize.elementwise import find_root
+
+        root = find_root(self._excess, (inner, outer), args=(ends,), tolerances=ROOT_TOLERANCES)
+        found = root.x, root.f_x, np.minimum(*root.bracket)
+        return tuple(np.where(root.success, each, np.nan) for each in found)
+
     def _divided(
-        self, ends: np.ndarray, inner: np.ndarray, outer: np.ndarray, excess: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The last accepted position in each bracket, and its excess. At a jump or at the end of
-        the range a root finder can only bisect, so try many values at once."""
-        parts, rows = SIDE_BY_SIDE // len(ends), np.arange(len(ends))
+        self, ends: np.ndarray, inner: np.ndarray, outer: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """The same from many values at once. At a jump, or at the end of the range, a root finder
+        could only bisect."""
+        parts, rows, excess = self.at_once // len(ends), np.arange(len(ends)), -np.ones(len(ends))
         while (outer - inner).max() > tol.ROOT:
             grid = np.linspace(inner, outer, parts + 1, axis=1)
             table = np.column_stack([excess, self._excess(grid[:, 1:-1], ends[:, None])])
             last = parts - 1 - (table <= 0)[:, ::-1].argmax(1)
             inner, outer, excess = grid[rows, last], grid[rows, last + 1], table[rows, last]
-        return inner, excess
+        return inner, excess, inner

@@ -26,6 +26,7 @@ from .ends import Baseline, TestStatistic
 
 BRANCHES = 3  # of maxima that are followed to an end, before a search takes over
 BEYOND = (0.05, 0.4)  # times an end's distance from the estimate
+SIDE_BY_SIDE, SMALL_TABLE = 24, 16  # so many fits of so few cells cost little more than one
 _Start = tuple[Layout, np.ndarray] | None  # the variables, and some tables on them
 
 
@@ -249,5 +250,14 @@ class Inversion:
             return self.tested(rows[ends], values, for_p_value=True)[1] == Status.SINGULAR
 
         centre, se, sizes = self.centre[rows], self.se[rows], self.fit.y[rows].sum(1)
-        search = Search.around(relative_test, levels_off, centre, se, guesses, sides, sizes)
+        search = Search.around(
+            relative_test,
+            levels_off,
+            centre,
+            se,
+            guesses,
+            sides,
+            sizes,
+            SIDE_BY_SIDE if self.fit.y.shape[1] <= SMALL_TABLE else 1,
+        )
         return search.outermost(self.loose[rows], self.smooth, np.where(known, guesses, np.nan))

@@ -13,6 +13,7 @@ from jax.extend import core
 
 from .arrays import DuckTyped, Jaxpr
 from .indexing import INDEXING
+from .lanes import shape_of
 from .rules import ELEMENTWISE, RULES
 
 _COPIES = {"copy", "name", "stop_gradient", "optimization_barrier"}
@@ -100,6 +101,10 @@ class Routine:
         if name == "cond" and (platforms := parameters.get("branches_platforms")):
             ours = next(i for i, each in enumerate(platforms) if each is None or "cpu" in each)
             return self._inline(parameters["branches"][ours], inputs[1:])
+        if name == "bitcast_convert_type" and shape_of(equation.invars[0]) == shape_of(
+            equation.outvars[0]
+        ):
+            return self._add(lambda x: x.view(parameters["new_dtype"]), inputs)
         if name in INDEXING:  # the positions come first, since they seldom vary
             locate, indices, operation, arrays = INDEXING[name](equation)
             positions = self._add(locate, inputs[indices])

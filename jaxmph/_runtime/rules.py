@@ -1,5 +1,6 @@
 """JAX's operations on NumPy arrays whose last axis holds the tables, or has length 1."""
 
+import functools
 import importlib
 import math
 from collections.abc import Callable
@@ -34,6 +35,13 @@ ELEMENTWISE: dict[str, Callable[..., Array]] = {
     **{name: _special(name) for name in ("erf", "erfc", "digamma")},
     "erf_inv": _special("erfinv"),
     "lgamma": _special("gammaln"),
+    "polygamma": lambda order, x: _special("polygamma")(order.astype(int), x),
+    "exp2": np.exp2,
+    "log2": np.log2,
+    "one_minus_square": lambda x: (1 + x) * (1 - x),
+    "polynomial": lambda x, *terms: functools.reduce(
+        lambda y, term: y * x + term, terms[::-1], 0 * x
+    ),
     "add_any": np.add,
     "sub": np.subtract,
     "mul": np.multiply,

@@ -39,8 +39,8 @@ class _Bound(NamedTuple):
 def stage(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
     """``static`` names the keywords that are compiled in.
 
-    A call gives the ``sizes`` of its blocks, and says how ``busy`` each table keeps it. It may
-    insist that the function ``needs_jax``. Under a user's transformation it is a plain ``jit``.
+    A call gives the ``sizes`` of its blocks, flags the ``busy`` tables, and may say what ``effort``
+    each takes or that the function ``needs_jax``. Under a transformation it is a plain ``jit``.
     """
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
@@ -52,6 +52,7 @@ def stage(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
             *rows: PyTree,
             sizes: Sizes,
             busy: RowFlags,
+            effort: int = 1,
             needs_jax: bool = False,
             **scalars: object,
         ) -> T:
@@ -62,7 +63,7 @@ def stage(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
             first = len(leaves) - len(scalars) - len(jax.tree.leaves(rows))
             shapes = sizes, tuple(getattr(leaf, "shape", ()) for leaf in leaves[:first])
             whole = Call(_Bound(function, tuple(fixed.items())), structure, shapes)
-            if needs_jax or _pays(whole, sizes, busy):
+            if needs_jax or _pays(whole, sizes, busy, effort):
                 return _run_compiled(whole, leaves, slice(first, len(leaves) - len(scalars)), sizes)
             return _run_at_once(whole, leaves, sizes)
 
@@ -71,9 +72,11 @@ def stage(*static: str) -> Callable[[Callable[..., T]], Callable[..., T]]:
     return decorate
 
 
-def _pays(call: Call, sizes: Sizes, busy: RowFlags) -> bool:
+def _pays(call: Call, sizes: Sizes, busy: RowFlags, effort: int) -> bool:
     account = account_of(call)
-    return account.repaid or account.pays(len(busy), sizes.saved(int(np.sum(np.asarray(busy)))))
+    return account.repaid or account.pays(
+        len(busy), effort * sizes.saved(int(np.count_nonzero(np.asarray(busy))))
+    )
 
 
 def _run_at_once(call: Call, leaves: list, sizes: Sizes) -> PyTree:

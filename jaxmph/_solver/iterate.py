@@ -157,9 +157,8 @@ def _newton_move(
     m, length = line_search(problem, tables, old.m, direction, whole)
     stalled = (~whole & (length * size <= tol.SHORTEST)) | (m < tol.STARVED * tables.counts).any(0)
     stalled = stalled | ~finite & xp.isfinite(direction.frame.values.sum(0)) & (old.iterations > 0)
-    lower = ~_at_last_barrier(old) & (
-        size < xp.where(direction.trusted, tol.CENTRED, tol.SMALL_MOVE)
-    )
+    centred = tol.LOOSELY_CENTRED if problem.geometry == "linear" else tol.CENTRED
+    lower = ~_at_last_barrier(old) & (size < xp.where(direction.trusted, centred, tol.SMALL_MOVE))
 
     # Rounding in the functions can hide the smallest cells, as in 1 - p. Then the steps stop
     # shrinking or are not finite, and we ask for no finer an answer than the functions allow.

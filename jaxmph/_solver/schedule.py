@@ -82,7 +82,7 @@ def solve_smooth(
     def phase(number: Array | int, carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
         solution, pending = carry
         if maybe_any(pending):
-            effort = pending * NEWTON_EFFORT * (1 + number * RESTARTS)
+            effort = NEWTON_EFFORT * (1 + number * RESTARTS)
             solution, pending = _newton(
                 problem,
                 block,
@@ -91,7 +91,8 @@ def solve_smooth(
                 phase=number,
                 budget=budget,
                 sizes=sizes,
-                busy=effort,
+                busy=pending,
+                effort=effort,
             )
         if curved and (is_traced(number) or number == 0) and maybe_any(solution.suspect):
             solution, pending = _screen(

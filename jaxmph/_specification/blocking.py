@@ -25,6 +25,7 @@ from .survey import only_rounding
 
 MANY_CONSTRAINTS = 32  # fewer are solved as quickly together
 WORTH_IT = 4  # times less arithmetic
+FEW_BLOCKS = 3  # gain nothing
 POOLED = 50  # blocks for each free parameter
 MOST_PROJECTIONS = 20  # steps to the model; where a slope vanishes they would take more
 
@@ -63,18 +64,19 @@ class BlockFinder:
         """``loglinear`` says that the link's model is so, with the totals that are imposed."""
         self.free, self.functions, self.equalities, self.slacks, self.design, self.probes = parts
         self.links, self.loglinear = parts.links, loglinear
+        self.tied, self.span = _without_free_rows(self.design.span)
 
     def found(self) -> Found | None:
         df, cells = self.equalities + self.design.df, self.free.cells
         lone = not (self.equalities or self.slacks or self.design.eliminated)
-        if df < MANY_CONSTRAINTS and not (lone and is_long(df, self.design.span.shape[1])):
+        if df < MANY_CONSTRAINTS and not (lone and is_long(df, self.span.shape[1])):
             return None
         plans = [plan for plan in self._plans(df) if self._cost(plan) < np.inf]
         if not plans:
             return None
         plan = min(plans, key=self._cost)
-        # A link that gives each cell or stratum its own components has always paid when long.
-        simple = lone and is_long(df, self.design.span.shape[1]) and _is_simple(plan, self.probes)
+        # A long link that gives each cell or stratum its own components pays even when small.
+        simple = lone and is_long(df, self.span.shape[1]) and _is_simple(plan, self.probes)
         if not simple and (df < MANY_CONSTRAINTS or WORTH_IT * self._cost(plan) > cells * df**2):
             return None
         with using(np), remembering():
@@ -115,11 +117,12 @@ class BlockFinder:
         used = abs(rows) @ (unknown | (pattern.sum(1) > 0)) > 0
         if not (used[self._link].all() and used[self._link.stop :].all()):
             return None
+        used[self._link] = self.tied
         # A block has no slack, and only a loglinear link is known to keep the totals. A few rows
         # of h stay outside too, where they may constrain the coefficients.
         with_h = self.equalities >= MANY_CONSTRAINTS and not keeps_totals
         local = of_link | ((np.arange(len(of_link)) < self.equalities) & with_h)
-        pattern = abs(rows) @ (pattern * local[:, None]).astype(float)
+        pattern = (abs(rows) * used[:, None]) @ (pattern * local[:, None]).astype(float)
         pattern.eliminate_zeros()
 
         def plan_of(groups: Grouping) -> _Plan:
@@ -139,9 +142,9 @@ class BlockFinder:
 
     def _cost(self, plan: _Plan) -> float:
         """The multiplications in one step."""
-        if (plan.row[self._link] < 0).any() or (plan.row < 0).all():
+        if (plan.row[self._link][self.tied] < 0).any() or (plan.row < 0).all():
             return np.inf
-        count, cells, shared = plan.row.max() + 1.0, self.free.cells, self.design.span.shape[1]
+        count, cells, shared = plan.row.max() + 1.0, self.free.cells, self.span.shape[1]
         size, slots = (np.bincount(x[x >= 0]).max() for x in (plan.cell, plan.row))
         border = float((plan.used & (plan.row < 0)).sum() + len(self._spanning(plan)))
         if max(count * slots * max(size, shared), cells * border) > MOST_DERIVATIVES:
@@ -153,8 +156,8 @@ class BlockFinder:
         blocks, places = lay_out(plan.cell, np.where(plan.used, plan.row, -1), self.probes.stratum)
         border, spanning = plan.used & (plan.row < 0), self._spanning(plan)
         places[border] = blocks.rows + np.arange(border.sum())
-        span = np.zeros((self.design.span.shape[1], blocks.rows))
-        span[:, places[self._link]] = self.design.span.T
+        span = np.zeros((self.span.shape[1], blocks.rows))
+        span[:, places[self._link][self.tied]] = self.span.T
         members = spanning[:, None] == self.probes.stratum if len(spanning) else None
         blocks = replace(blocks, span=span, spanning=members)
         shape = blocks.rows + int(border.sum()), len(places)
@@ -199,7 +202,7 @@ class BlockFinder:
                 return None
             if not (_own_shares(reduced, frame, x)[kept[fewer.used]] > tol.OWN_SLOPE).all():
                 return None
-        df = int((equalities.used & ~repeated).sum()) - self.design.span.shape[1]
+        df = int((equalities.used & ~repeated).sum()) - self.span.shape[1]
         if repeated.any() or self.slacks:
             problem = self._problem(plan._replace(used=plan.used & ~repeated))[0]
         involved = self.probes.totals(np.asarray(frame.leverage())[:, 0]) > tol.PROBE_RANK
@@ -220,6 +223,15 @@ class BlockFinder:
         x = self.probes.points[0]
         jacobian = probing.linearised(rows, x, self.free.reverse)[1]
         return not only_rounding(lambda x: probing.values(rows, x), self.probes, x, jacobian).any()
+
+
+def _without_free_rows(span: DuckTyped) -> tuple[np.ndarray, np.ndarray]:
+    """A row that has a coefficient to itself is no constraint. Flag the others, and span them."""
+    tied = (span**2).sum(1) < 1 - tol.IN_SPAN
+    if tied.all():
+        return tied, span
+    values, vectors = np.linalg.eigh(span[tied].T @ span[tied])  # each is 0 or 1
+    return tied, span[tied] @ vectors[:, values > 0.5]
 
 
 def lay_out(cell: np.ndarray, row: np.ndarray, stratum: np.ndarray) -> tuple[Blocks, np.ndarray]:
@@ -244,7 +256,8 @@ def _holds_strata(block: np.ndarray, stratum: np.ndarray) -> bool:
 
 
 def _is_simple(plan: _Plan, probes: Probes) -> bool:
-    return plan.keeps_totals or np.array_equal(plan.cell, probes.stratum)
+    by_stratum = np.array_equal(plan.cell, probes.stratum) and probes.stratum[-1] >= FEW_BLOCKS
+    return plan.keeps_totals or by_stratum
 
 
 def _frame(problem: Problem, x: DuckTyped) -> Frame:

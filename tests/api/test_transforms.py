@@ -82,7 +82,9 @@ def test_function_with_a_while_loop():
     close(mph.Model(h, scale="p").fit([0, 8]).fitted, [4, 4])
 
 
-def test_new_counts_lengths_and_numbers_do_not_recompile(compilations):
+def test_new_counts_lengths_and_numbers_do_not_recompile(compilations, take):
+    take("compiled")
+
     def fit_all(value, size, count):
         X = np.column_stack([np.ones(4), np.arange(4) ** value])
         tables = random_tables(count, (4, 4), 10**5, count) + 10**5
@@ -100,7 +102,8 @@ def test_new_counts_lengths_and_numbers_do_not_recompile(compilations):
     assert not compilations
 
 
-def test_newton_compiles_only_when_needed(compilations):
+def test_newton_compiles_only_when_needed(compilations, take):
+    take("compiled")
     model = mph.Model(lambda p: p[0] + 2 * p[4] - 0.5, scale="p")
     model.fit([5, 6, 7, 8, 5])
     compilations.clear()

@@ -1,6 +1,6 @@
 """Models in blocks against the same models with a dense Jacobian, and against other libraries."""
 
-import cloudpickle as pickle
+import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -155,7 +155,7 @@ def test_batches_and_copies(name, route, monkeypatch):
     make, shape = MODELS[name]
     tables = [table(make(), shape, mean) for mean in (9, 1.5)]
     monkeypatch.setattr(setup, "LONG_STATISTIC", 0)
-    fits = pickle.loads(pickle.dumps(make().fit_many(tables)))
+    fits = cloudpickle.loads(cloudpickle.dumps(make().fit_many(tables)))
     errors = fits.se_beta
     monkeypatch.undo()
     densely(monkeypatch)

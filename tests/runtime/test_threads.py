@@ -5,7 +5,7 @@ import threading
 import numpy as np
 import pytest
 
-from jaxmph._runtime.blocks import over_blocks
+from jaxmph._runtime.blocks import in_whole_blocks, over_blocks
 from jaxmph._runtime.threads import in_threads, with_threads, worker_count
 
 
@@ -30,10 +30,13 @@ def test_an_error_reaches_the_caller_and_leaves_the_executor_usable():
 
 @pytest.mark.parametrize("count", [0, 3, 4, 11])
 def test_every_block_has_one_size(count):
-    def job(data, selected):
-        assert len(data) == len(selected) == 4
-        return 2 * data
+    def double(arrays):
+        assert len(arrays[0]) == 4
+        return 2 * arrays[0]
+
+    def job(data, _):
+        return in_whole_blocks(double, [data], 4)
 
     data = np.arange(2.0 * count).reshape(count, 2)
-    found = with_threads(2, over_blocks, job, data, np.ones(count, bool), 4)
+    found = with_threads(2, over_blocks, job, data, np.ones(count, bool), 6)
     np.testing.assert_array_equal(found, 2 * data)
