@@ -197,7 +197,7 @@ def calls(rng):
         "RC association, 1,000": lambda: rc.fit_many(ys[:1000]).g2,
     }
     for name, job in jobs.items():
-        cold, warm = seconds(job, WALL, 2)
+        cold, warm = seconds(job, WALL)
         print(f"{name:28} first {show(cold):>8}  warm {show(warm):>8} wall")
 
 

@@ -114,8 +114,8 @@ def _with_slacks(problem: Problem, tables: Tables, m: Variables) -> tuple[Array,
 def plainly_best(problem: Problem, tables: Tables, state: State) -> Array:
     """Is a fit by scoring close to the data, with the model all but flat between them?
 
-    A regression's is close to no block's data. There the global maximum is the one at which the
-    observed information is the expected (Gan and Jiang, JASA 94, 1999), as fast scoring shows.
+    A regression's is close to no block's data. With so many blocks, the maximum near the truth is
+    marked by an observed information close to the expected, and then scoring converges fast.
     """
     if problem.pooled:
         return state.shrinkage < tol.SAME_INFORMATION
