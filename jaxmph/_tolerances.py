@@ -225,6 +225,7 @@ FARTHEST_BEYOND = 0.1  # but no farther than this
 AT_CENTRE = 1e-6  # a nearer position is the same one
 CROSSING = 1e-7  # an excess this small is a root
 ROOT = 1e-10  # for the root finder
+NARROW_BRACKET = 1e-8  # and for dividing a bracket, where every digit costs as much
 
 # Simulation, and what users give
 

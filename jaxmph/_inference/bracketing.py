@@ -160,7 +160,7 @@ class Search(NamedTuple):
         """The same from many values at once. At a jump, or at the end of the range, a root finder
         could only bisect."""
         parts, rows, excess = self.at_once // len(ends), np.arange(len(ends)), -np.ones(len(ends))
-        while (outer - inner).max() > tol.ROOT:
+        while (outer - inner).max() > tol.NARROW_BRACKET:
             grid = np.linspace(inner, outer, parts + 1, axis=1)
             table = np.column_stack([excess, self._excess(grid[:, 1:-1], ends[:, None])])
             last = parts - 1 - (table <= 0)[:, ::-1].argmax(1)

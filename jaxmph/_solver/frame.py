@@ -97,6 +97,8 @@ class Frame(NamedTuple):
         return self._replace(layers=(*self.layers, layer), couplings=(*self.couplings, coupling))
 
     def _parts(self, x: Array, which: int) -> list[Array]:
+        if len(self.layers) == 1:
+            return [x]
         ends = itertools.accumulate((layer.sizes[which] for layer in self.layers), initial=0)
         return [x[..., start:stop, :] for start, stop in itertools.pairwise(ends)]
 

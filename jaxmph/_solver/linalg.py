@@ -39,7 +39,7 @@ def apply(matrix: Array, vectors: Array) -> Array:
     """(r, c, B) times (..., c, B), table by table."""
     if matrix.shape[-1] == vectors.shape[-1] == 1 and (on_numpy() or matrix.size > LIBRARY_SIZE):
         return (vectors[..., 0] @ matrix[..., 0].T)[..., None]
-    if on_numpy() and vectors.shape[-1] < FEW_TABLES:
+    if on_numpy() and vectors.shape[-1] < FEW_TABLES and len(matrix) * vectors.size > LIBRARY_SIZE:
         stacked = vectors.reshape(math.prod(vectors.shape[:-2]), *vectors.shape[-2:])
         left, right = (np.ascontiguousarray(x.transpose(2, 0, 1)) for x in (stacked, matrix))
         product = np.ascontiguousarray((left @ right.swapaxes(1, 2)).transpose(1, 2, 0))

@@ -164,11 +164,9 @@ def _attempts(
     def wanted(best: Solution, pending: Array, number: Array) -> Array:
         solved = best.status == Status.CONVERGED
         zeros = (best.rate[:, : problem.cells] > 0).sum(1) if curved else 0
-        return pending & xp.select(
-            [number < optima.FROM_ANCHOR, number < optima.NEXT_CELL, number < optima.SCATTERED],
-            [True, ~solved, solved & (zeros > number - optima.NEXT_CELL)],
-            True,
-        )
+        from_fit = solved & (zeros > number - optima.NEXT_CELL)
+        fixed = (number < optima.FROM_ANCHOR) | (number >= optima.SCATTERED)
+        return pending & (fixed | xp.where(number < optima.NEXT_CELL, ~solved, from_fit))
 
     def goes_on(best: Solution, number: Array) -> Array:
         unsolved = best.status != Status.CONVERGED
@@ -195,6 +193,8 @@ def _attempts(
         for i in ahead:
             new = jax.tree.map(lambda x, i=i: x[i * len(first) : (i + 1) * len(first)], found)
             due = pending & (number == first + i)
+            if not maybe_any(due):
+                break
             if i:  # unless it was made from a fit that has since been beaten, or was not made
                 fresh = (number >= optima.SCATTERED) | (best.g2 == origin.g2)
                 due = due & (~wanted(best, pending, number) | (tried[i] & fresh))

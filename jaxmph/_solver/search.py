@@ -19,11 +19,11 @@ def along_arc(
     The straight arc keeps linear constraints and the exponential one loglinear constraints.
     """
     # Past a fall of 80% it joins a hyperbola with the same value and slope, which stays positive.
-    factor = xp.where(move > -0.8, 1 + move, 0.04 / xp.clip(-move - 0.6, 0.2, 10.0))
+    factor = xp.where(move > -0.8, 1 + move, 0.04 / (-move - 0.6).clip(0.2, 10.0))
     if exponential:
         factor = xp.where(
             problem.is_cell,
-            xp.exp(xp.clip(move, -tol.LARGEST_LOG_MOVE, tol.LARGEST_LOG_MOVE)),
+            xp.exp(move.clip(-tol.LARGEST_LOG_MOVE, tol.LARGEST_LOG_MOVE)),
             factor,
         )
     return problem.rescale(m * factor, tables)

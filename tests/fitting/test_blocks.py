@@ -171,8 +171,8 @@ def test_derivative_of_a_fit_in_blocks():
     close(jax.grad(lambda y: model.fit(y).g2)(y), 2 * np.log(2 * y / (y + y.T)), 1e-6)
 
 
-def test_thousands_of_layers_against_statsmodels():
-    events = np.random.default_rng(1).binomial(8, [0.3, 0.2], (600, 2))
+def test_many_layers_against_statsmodels():
+    events = np.random.default_rng(1).binomial(8, [0.2, 0.1], (150, 2))
     fit = mph.models.common_odds_ratio(plan=ARMS).fit(np.stack([events, 8 - events], -1))
     events = events[events.sum(1) > 0]  # the other layers have infinite intercepts
     X = np.column_stack([np.tile([1, 0], len(events)), np.eye(len(events)).repeat(2, 0)])

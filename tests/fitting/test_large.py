@@ -198,12 +198,12 @@ def test_limits_are_refused_at_once():
 @pytest.mark.parametrize(
     ("model", "shape"),
     [
-        (mph.models.quasi_symmetry(), (150, 150)),
+        (mph.models.quasi_symmetry(), (600, 600)),
         (mph.models.quasi_independence(), (400, 400)),
-        (mph.models.row_effects(), (3000, 10)),
+        (mph.models.row_effects(), (300_000, 2)),
         (mph.models.bradley_terry(), (700, 700)),
         (mph.models.loglinear(tuple(range(18))), (2,) * 18),
-        (mph.Model(link=jnp.log, X="axis0 * axis1"), (120, 120)),
+        (mph.Model(link=jnp.log, X="axis0 + axis1"), (420, 420)),
     ],
 )
 def test_oversized_design_is_refused_before_it_is_made(model, shape):
