@@ -1,6 +1,7 @@
 """Ready-made models. Each passes ``plan``, ``structural_zeros`` and the like on to ``Model``."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import TypedDict, Unpack
@@ -150,7 +151,7 @@ def quasi_symmetry(**options: Unpack[ModelOptions]) -> Model:
         pair = np.full(labels.shape, -1)
         pair[first + 1, second + 1] = np.arange(len(first))
         names = [
-            f"pair[{levels[a + 1]}, {levels[b + 1]}]" for a, b in zip(first, second, strict=True)
+            f"pair[{a}, {b}]" for a, b in itertools.combinations_with_replacement(levels[1:], 2)
         ]
         return designs.main_effects(labels) | designs.indicators(pair[low, high], names)
 

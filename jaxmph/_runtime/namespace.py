@@ -93,7 +93,7 @@ def while_loop(unfinished: Callable[[T], Array], step: Callable[[T], T], state: 
 def for_loop(count: Array | int, step: Callable[[Array, T], T], state: T, unroll: int = 1) -> T:
     if not on_numpy():
         return lax.fori_loop(0, count, step, state, unroll=unroll if unroll > 1 else None)
-    for number in np.arange(count):
+    for number in xp.arange(count):
         state = step(number, state)
     return state
 
@@ -103,7 +103,7 @@ def scan(step: Callable[[T, Array], tuple[T, PyTree]], state: T, count: int) -> 
     if not on_numpy():
         return lax.scan(step, state, jnp.arange(count))[1]
     results = []
-    for number in np.arange(count):
+    for number in xp.arange(count):
         state, result = step(state, number)
         results.append(result)
     return _stacked(results)

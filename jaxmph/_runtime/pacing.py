@@ -1,7 +1,6 @@
 """Decide when compiling pays. Work is counted in compilations, and never timed, so the same
 program takes the same route on every run."""
 
-import collections
 import contextlib
 import contextvars
 import functools
@@ -36,7 +35,7 @@ class Job(NamedTuple):
 
 class _Block(NamedTuple):
     job: Job
-    work: collections.Counter  # so far, by account
+    work: dict["Account", float]  # so far, by account
 
 
 _block = contextvars.ContextVar[_Block | None]("block", default=None)
@@ -44,7 +43,7 @@ _block = contextvars.ContextVar[_Block | None]("block", default=None)
 
 @contextlib.contextmanager
 def block_of(job: Job) -> Iterator[None]:
-    token = _block.set(_Block(job, collections.Counter()))
+    token = _block.set(_Block(job, {}))
     try:
         yield
     finally:
@@ -86,13 +85,13 @@ class Account:
     def charge(self, calls: float, tables: int = 1) -> bool:
         """Note the work of so many calls, and tell whether the work done or in sight repays."""
         work = calls / CALLS
-        job, done = _block.get() or _Block(Job.new(), collections.Counter())
+        job, done = _block.get() or _Block(Job.new(), {})
         credits = self._credits
         self.repaid = self.repaid or sum(credits.copy().values()) - credits.get(job.name, 0) >= 1
         least = BATCH_CREDIT if tables * job.blocks >= LARGE_BATCH else 0
         credit = max(credits.get(job.name, 0) + work, least)
         credits[job.name] = SIMULATION_CREDIT if job.simulation else credit
-        done[self] += work
+        done[self] = done.get(self, 0) + work
         return self.repaid or done[self] * job.blocks >= 1
 
 

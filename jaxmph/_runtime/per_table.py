@@ -48,7 +48,7 @@ def per_row(function: Callable, *shared: PyTree) -> Callable[..., PyTree]:
     return rows_on_host(function, *shared)
 
 
-def per_direction(function: Callable, *shared: PyTree) -> Callable[..., Array]:
+def per_direction(function: Callable, *shared: PyTree) -> Callable[..., PyTree]:
     """As ``per_table``, but the first argument and the result have a leading axis too."""
 
     def along_each(directions: Array, *others: Array) -> Array:
@@ -66,7 +66,7 @@ def per_direction(function: Callable, *shared: PyTree) -> Callable[..., Array]:
 def rows_on_host(function: Callable, *shared: PyTree) -> Callable[..., PyTree]:
     @np.errstate(all="ignore")
     def mapped(*rows: AnyArray) -> PyTree:
-        columns = (np.ascontiguousarray(np.moveaxis(x, 0, -1)) for x in rows)
+        columns = (np.ascontiguousarray(np.moveaxis(np.asarray(x), 0, -1)) for x in rows)
         return jax.tree.map(lambda x: np.moveaxis(x, -1, 0), on_host(function, *shared)(*columns))
 
     return mapped

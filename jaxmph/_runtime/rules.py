@@ -126,8 +126,7 @@ def _iota(*, dtype: np.dtype, shape: tuple, dimension: int, **_: object) -> Arra
 
 def _sum_along(x: Array, axis: int) -> Array:
     if x.size > LONG_ARRAY and x.shape[-1] == 1 and 1 < x.shape[axis] <= SHORT_SUM:
-        first, *others = np.moveaxis(x, axis, 0)
-        return sum(others, first)
+        return functools.reduce(np.add, list(np.moveaxis(x, axis, 0)))
     return np.add.reduce(x, axis, x.dtype)
 
 

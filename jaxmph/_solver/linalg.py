@@ -43,7 +43,7 @@ def apply(matrix: Array, vectors: Array) -> Array:
         stacked = vectors.reshape(math.prod(vectors.shape[:-2]), *vectors.shape[-2:])
         left, right = (np.ascontiguousarray(x.transpose(2, 0, 1)) for x in (stacked, matrix))
         product = np.ascontiguousarray((left @ right.swapaxes(1, 2)).transpose(1, 2, 0))
-        return product.reshape(*vectors.shape[:-2], *product.shape[1:])
+        return xp.asarray(product.reshape(*vectors.shape[:-2], *product.shape[1:]))
     return dot(matrix, vectors[..., None, :, :])
 
 

@@ -33,7 +33,7 @@ class Strata:
             return grouped.sum(-2).repeat(size, -2)
         if on_numpy():
             firsts = np.searchsorted(self.index, np.arange(self.count))
-            return np.add.reduceat(x, firsts, -2).take(self.index, -2)
+            return xp.take(np.add.reduceat(x, firsts, -2), self.index, -2)
         sums = jax.ops.segment_sum(xp.moveaxis(x, -2, 0), self.index, self.count, True)
         return xp.moveaxis(sums[self.index], 0, -2)
 

@@ -126,7 +126,7 @@ class BlockFinder:
         pattern.eliminate_zeros()
 
         def plan_of(groups: Grouping) -> _Plan:
-            involved = np.bincount(groups.ties + 1, minlength=groups.count + 1) > 0
+            involved = np.bincount(groups.ties + 1, minlength=groups.number + 1) > 0
             involved[0] = False
             numbers = np.where(involved, np.cumsum(involved) - 1, -1)
             return _Plan(
@@ -184,7 +184,7 @@ class BlockFinder:
         repeated = equalities.used & ~(own > tol.PROBE_RANK)
         if (
             repeated[self._link].any()
-            or not np.isfinite(frame.values).all()
+            or not np.isfinite(np.asarray(frame.values)).all()
             or not self._is_real(plan)
         ):
             return None

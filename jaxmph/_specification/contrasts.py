@@ -56,8 +56,8 @@ class Contrast(NamedTuple):
         lengths = [1 if axis == self.axis else n for axis, n in enumerate(self.shape)]
         return np.broadcast_to(np.arange(math.prod(lengths)).reshape(lengths), self.shape).ravel()
 
-    def of(self, rows: np.ndarray) -> np.ndarray:
-        x = self._along_last(rows)
+    def of(self, rows: np.ndarray) -> AnyArray:
+        x = np.asarray(self._along_last(rows))
         others = {"neighbours": np.roll(x, 1, -1), "first": x[..., :1], "last": x[..., -1:]}
         return self._as_rows(x - others.get(self.kind, x.mean(-1, keepdims=True))) * self.factor
 

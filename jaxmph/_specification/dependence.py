@@ -13,7 +13,7 @@ from .. import _tolerances as tol
 from .._runtime.arrays import DuckTyped
 from .._solver.equations import Function
 from . import probes as probing
-from .sparse import sparse_matrix
+from .sparse import from_parts, sparse_matrix
 
 MODULI = (1, 2, 3, 5, 7, 11, 13, 17, 23, 31, 43, 61, 101, 151)
 AT_ONCE = 2**22  # numbers in the directions of one pass
@@ -33,7 +33,9 @@ def dependence(
     weights = np.stack([np.ones(count), np.arange(count), rng.uniform(1, 2, count)])
     whole = probing.slopes(function, x, direction * weights[:, group])
     shape = whole.shape[1], count
-    found = sparse_matrix(0.0, *np.zeros((2, 0), int), shape)  # the slope along each group
+    found = sparse_matrix(
+        0.0, np.zeros(0, int), np.zeros(0, int), shape
+    )  # the slope along each group
     unknown = whole.any(0)
     for modulus in MODULI:
         if passes <= 0 or (may_stay[unknown].all() and unknown.sum() < modulus):
@@ -51,7 +53,7 @@ def dependence(
             )
             values, places, groups = _decoded(left, weights[2], abs(whole[0, unknown]))
             entries.append((values, np.flatnonzero(unknown)[places], groups))
-        found = found + sparse_matrix(*map(np.concatenate, zip(*entries, strict=True)), shape)
+        found = found + from_parts(entries, shape)
         unknown = ~(abs(whole[2] - found @ weights[2]) <= tol.DECODED * (abs(found) @ weights[2]))
     return Dependence((abs(found) * ~unknown[:, None]).tocsr() > 0, unknown)
 

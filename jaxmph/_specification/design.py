@@ -52,6 +52,7 @@ def matrix_of(columns: Iterable[SparseColumn | ArrayLike]) -> DuckTyped:
         for each in columns
     ]
     shape, counts = (listed[0].length, len(listed)), [len(each.rows) for each in listed]
+    require_design_room(*shape, entries=sum(counts))
     places = np.concatenate([each.rows for each in listed]), np.repeat(range(len(listed)), counts)
     values = np.concatenate([np.full(len(each.rows), each.values) for each in listed])
     if len(listed) >= MANY_COLUMNS:

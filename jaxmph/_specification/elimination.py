@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import _tolerances as tol
 from .._runtime.arrays import DuckTyped, record
-from .sparse import Grouping, SparseRows, cheapest_grouping, ranks_within, sparse_matrix
+from .sparse import Grouping, SparseRows, cheapest_grouping, from_parts, ranks_within, sparse_matrix
 
 MANY_COLUMNS = 32
 LARGEST_GROUP = 1024
@@ -67,7 +67,7 @@ def _within_groups(X: DuckTyped, groups: Grouping) -> tuple[DuckTyped, DuckTyped
     components, coefficients = X.shape
     local = np.flatnonzero(groups.ties >= 0)
     heights, widths = (
-        np.bincount(x, minlength=groups.count) for x in (groups.items, groups.ties[local])
+        np.bincount(x, minlength=groups.number) for x in (groups.items, groups.ties[local])
     )
     by_row, by_column = (
         np.argsort(groups.items, kind="stable"),
@@ -97,10 +97,8 @@ def _within_groups(X: DuckTyped, groups: Grouping) -> tuple[DuckTyped, DuckTyped
         reductions.append(_entries(left[member, :, direction], numbers[:, None], rows[member]))
         reduced += len(member)
     return (
-        sparse_matrix(*map(np.concatenate, zip(*reductions, strict=True)), (reduced, components)),
-        sparse_matrix(
-            *map(np.concatenate, zip(*inverses, strict=True)), (coefficients, components)
-        ),
+        from_parts(reductions, (reduced, components)),
+        from_parts(inverses, (coefficients, components)),
         identified,
     )
 

@@ -73,7 +73,8 @@ def _found(
         pairs.append(
             (np.broadcast_to(group[cells[0]], cells.shape)[cells >= 0], group[cells[cells >= 0]])
         )
-    patch = connected(*map(np.concatenate, zip(*pairs, strict=True)), group.max() + 1)
+    left, right = map(np.concatenate, zip(*pairs, strict=True))
+    patch = connected(left, right, group.max() + 1)
     count, slots, most = (
         patch.max() + 1,
         np.bincount(patch[first]).max(),

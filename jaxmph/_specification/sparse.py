@@ -1,6 +1,6 @@
 """Sparse patterns and matrices: how they fall into groups, and how JAX multiplies by them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,12 @@ def sparse_matrix(
     return csr_array((np.broadcast_to(values, len(rows)).astype(float), (rows, columns)), shape)
 
 
+def from_parts(parts: list[Sequence[np.ndarray]], shape: tuple[int, int]) -> DuckTyped:
+    """Each part has some values, their rows and their columns."""
+    values, rows, columns = map(np.concatenate, zip(*parts, strict=True))
+    return sparse_matrix(values, rows, columns, shape)
+
+
 def ranks_within(group: np.ndarray) -> np.ndarray:
     """How many earlier items are in the same group."""
     order = np.argsort(group, kind="stable")
@@ -88,7 +94,7 @@ class Grouping(NamedTuple):
     ties: np.ndarray  # the same, or -1 for one that is left for the border
 
     @property
-    def count(self) -> int:
+    def number(self) -> int:
         return int(self.items.max()) + 1
 
 

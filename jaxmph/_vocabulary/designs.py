@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from .._errors import InputError
+from .._runtime.arrays import AnyArray
 from .._specification.design import SparseColumn, require_design_room
 from .._specification.ordering import matching
 from .._tables.labels import Labels
@@ -45,9 +46,7 @@ def main_effects(labels: Labels) -> Columns:
     return hierarchical(labels, [[axis] for axis in range(len(labels.shape))])
 
 
-def indicators(
-    codes: np.ndarray, names: Sequence[str], values: np.ndarray | float = 1.0
-) -> Columns:
+def indicators(codes: np.ndarray, names: Sequence[str], values: AnyArray | float = 1.0) -> Columns:
     """A column for each name, with the ``values`` of the components that have its number."""
     require_design_room(codes.size, len(names), entries=codes.size)
     values, codes = np.broadcast_to(values, codes.shape).ravel(), codes.ravel()

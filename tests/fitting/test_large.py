@@ -200,7 +200,7 @@ def test_limits_are_refused_at_once():
     [
         (mph.models.quasi_symmetry(), (600, 600)),
         (mph.models.quasi_independence(), (400, 400)),
-        (mph.models.row_effects(), (300_000, 2)),
+        (mph.models.row_effects(), (600_000, 2)),
         (mph.models.bradley_terry(), (700, 700)),
         (mph.models.loglinear(tuple(range(18))), (2,) * 18),
         (mph.Model(link=jnp.log, X="axis0 + axis1"), (420, 420)),
