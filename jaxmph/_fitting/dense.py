@@ -11,7 +11,7 @@ from .._solver.kinks import Smoothness
 from .._solver.likelihood import Parameters
 from .._solver.parametric import solve_parametric
 from .._solver.problem import Problem
-from .._solver.schedule import Block, Solution, failing
+from .._solver.solution import Block, Solution, failing
 from .._solver.status import Status
 from .._solver.strata import with_totals
 from .._specification.setup import Setup

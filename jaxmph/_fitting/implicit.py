@@ -18,7 +18,7 @@ from .._solver.direction import local_model
 from .._solver.likelihood import deviance
 from .._solver.pieces import solve
 from .._solver.problem import Problem
-from .._solver.schedule import Block, Solution
+from .._solver.solution import Block, Solution
 from .._solver.status import Status
 from .kernels import sizes_for
 

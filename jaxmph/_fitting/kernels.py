@@ -13,7 +13,7 @@ from .._runtime.chunks import map_selected
 from .._runtime.stages import stage
 from .._solver.pieces import solve
 from .._solver.problem import Problem
-from .._solver.schedule import Block, Solution
+from .._solver.solution import Block, Solution
 from .point import Point
 
 

@@ -14,7 +14,7 @@ from .._solver.equations import Equations
 from .._solver.likelihood import Value
 from .._solver.pieces import at_points
 from .._solver.problem import AtValue, Problem
-from .._solver.schedule import Block
+from .._solver.solution import Block
 from .._solver.status import Status
 from .._specification import probes
 from .._specification.functions import Constraints, Shifted

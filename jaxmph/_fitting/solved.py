@@ -20,7 +20,7 @@ from .._runtime.arrays import (
 )
 from .._solver.barrier import vanishes
 from .._solver.likelihood import Aim
-from .._solver.schedule import Solution
+from .._solver.solution import Solution
 from .._solver.status import Status
 from .._specification.setup import Setup
 from .kernels import point_of, run_kernel

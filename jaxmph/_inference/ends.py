@@ -14,7 +14,7 @@ from .._solver.bends import on_corner
 from .._solver.equations import Function, jacobian_of, values_at
 from .._solver.frame import Frame, frame_at
 from .._solver.likelihood import Tables
-from .._solver.linalg import dot
+from .._solver.linalg import dot, patternless
 from .._solver.problem import Problem
 from .statistics import power_divergence
 
@@ -148,9 +148,20 @@ def at_edge(problem: Problem, function: Function, point: Point, reverse: bool) -
     filled = problem.rescale(xp.where(vanishing & ~leading, filler, point.m), near.tables)
     change = values_at(function, filled * scale)[0] - value[0]
     margin = tol.EDGE_MARGIN * largest + tol.TEST_ROUNDING * abs(value[0])
+    # Nor is a point with no slope an edge, if the cells with mass can still bend the statistic.
+    move = near.frame.tangent(patternless(len(slopes)) * near.frame.root) / near.frame.root
+    moved = problem.rescale(
+        point.m * xp.exp(xp.where(vanishing, 0.0, tol.EDGE_FILLER * move)), near.tables
+    )
+    level = abs(values_at(function, moved * scale)[0] - value[0]) <= margin + tol.ROUNDING * abs(
+        value[0]
+    )
     return xp.stack(
         [
-            (largest > 0) & ~(leading & (side * slopes > 0)).any(0) & (side * change < margin)
+            level
+            & (largest > 0)
+            & ~(leading & (side * slopes > 0)).any(0)
+            & (side * change < margin)
             for side in (-1, 1)
         ]
     )

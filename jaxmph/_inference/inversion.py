@@ -14,7 +14,7 @@ from .._fitting.solved import Solved
 from .._runtime.arrays import RowFlags
 from .._solver.likelihood import EndAim, Value
 from .._solver.problem import AtEnd, Problem
-from .._solver.schedule import Block, Solution
+from .._solver.solution import Block, Solution
 from .._solver.status import Status
 from .._specification.layers import variance_inflation
 from .._specification.predictor import Asked

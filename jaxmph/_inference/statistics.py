@@ -45,10 +45,11 @@ def wald(problem: Problem, df: Array, point: Point) -> Array:
     tables = problem.tables(y)
     # Away from the model, constraints that are redundant on it may not be.
     problem = dataclasses.replace(problem, rank=problem.rows)
-    m = xp.where(y > 0, y, tol.IMPOSSIBLE * tables.size)
-    frame = frame_at(problem, tables, m, m, careful=True, support=y > 0)
+    # Empty cells keep a trace of variance, or a row that has no other would swamp the rest.
+    m = tables.targets(tol.FINAL_BARRIER * tables.smallest_count)
+    frame = frame_at(problem, tables, m, m, careful=True)
     distance = frame.whiten(frame.values)
-    rank = xp.round(frame.leverage().sum(0))
+    rank = xp.round(xp.where(y > 0, frame.leverage(), 0.0).sum(0))
     empty = problem.strata.total(y) == 0
     finite = xp.isfinite(problem.values(xp.where(empty, m, y), tables).sum(0))
     defined = finite & (rank >= df) & ~on_corner(problem, tables, m)

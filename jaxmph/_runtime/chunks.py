@@ -104,12 +104,14 @@ def map_selected(function: Callable[[Any], T], data: PyTree, selected: Array, si
 
     if on_numpy():
         whole = []
-        for rows in _chunks(selected, sizes.at_once) or [np.zeros(1, int)]:  # for the shapes
+        for rows in _chunks(selected, sizes.at_once):
             found = function(_columns(data, rows))
             whole = whole or [jax.tree.map(blank, found)]
-            if selected.any():
-                _put(whole, rows, found)
-        return whole[0]
+            _put(whole, rows, found)
+        if whole:
+            return whole[0]
+        zeros = jax.tree.map(lambda x: np.zeros((*x.shape[1:], 1), x.dtype), data)
+        return jax.tree.map(blank, function(zeros))
     function = jax.jit(function)  # so that finding the shapes does not trace it again
     chunk = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((*x.shape[1:], min(size, sizes.width)), x.dtype), data

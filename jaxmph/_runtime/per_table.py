@@ -26,7 +26,7 @@ from .namespace import on_numpy
 
 MOST_TRACED = 256  # functions that are kept
 LONG_TABLE = 2048  # with this many numbers, a table alone keeps NumPy's loops long
-FEW_TABLES = 16
+FEW_TABLES = 16  # loops across fewer are too short for NumPy
 
 _prepared = contextvars.ContextVar[dict | None]("prepared", default=None)
 

@@ -15,8 +15,9 @@ from .barrier import State
 from .equations import Function
 from .frame import Frame, frame_at
 from .likelihood import Tables
-from .linalg import dot, solve_projected, written_out
+from .linalg import dot
 from .problem import Problem
+from .systems import solve_projected, written_out
 
 
 class Direction(NamedTuple):

@@ -108,14 +108,9 @@ def _joined(parts: list[Array]) -> Array:
 
 
 def frame_at(
-    problem: Problem,
-    tables: Tables,
-    m: Variables,
-    weights: Variables,
-    careful: bool,
-    support: Array | None = None,
+    problem: Problem, tables: Tables, m: Variables, weights: Variables, careful: bool
 ) -> Frame:
-    """The frame at ``m``, in which only the cells of ``support`` move, if that is given.
+    """The frame at ``m``.
 
     A careful frame stays orthogonal when the weights differ by many orders of magnitude.
     """
@@ -136,8 +131,6 @@ def frame_at(
     values, jacobian = problem.linearise(m, tables)
     if problem.holds_value:
         values = replaced(values, -1, values[-1] - tables.value)
-    if support is not None:
-        stretch, along = xp.where(support, stretch, 0.0), xp.where(support, along, 0.0)
     rows = settled(jacobian * stretch)
     own = len(rows) - 1 if problem.has_statistic else len(rows)
     first = problem.blocks.slots if problem.in_blocks else 0

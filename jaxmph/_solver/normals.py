@@ -159,7 +159,7 @@ class KeepingTotals(NamedTuple):
 
     inner: BlockNormals
     totals: DenseNormals  # what they add to the inner normals
-    units: Gradients  # their own directions
+    units: Gradients  # the directions of all of them, even of those that are implied
     coupling: Array  # (rows, totals, B) those in the inner coordinates
 
     @classmethod
@@ -169,18 +169,17 @@ class KeepingTotals(NamedTuple):
         members = xp.pad(members, [(0, 0), (0, len(stretch) - members.shape[1])])
         rows = members[..., None] * stretch
         units = rows / xp.sqrt(dot(rows, rows) + tol.TINY)[:, None]
-        totals = DenseNormals.of(
-            units,
-            xp.ones_like(units[:, 0]),
-            lambda u: u - inner.lift(inner.coordinates(u)),
-            None,
-            careful,
-        )
-        return cls(inner, totals, units, inner.coordinates(units).swapaxes(0, 1))
+        needed = units[: len(units) - inner.blocks.implied]
+
+        def beside_blocks(u: Array) -> Array:
+            return u - inner.lift(inner.coordinates(u))
+
+        totals = DenseNormals.of(needed, xp.ones_like(needed[:, 0]), beside_blocks, None, careful)
+        return cls(inner, totals, units, inner.coordinates(needed).swapaxes(0, 1))
 
     @property
     def sizes(self) -> tuple[int, int]:
-        return len(self.coupling) + len(self.units), len(self.coupling)
+        return len(self.coupling) + len(self.totals.basis), len(self.coupling)
 
     def coordinates(self, u: Array) -> Array:
         u = u - apply(self.units.swapaxes(0, 1), apply(self.units, u))

@@ -8,9 +8,10 @@ from .._runtime.namespace import xp
 from .barrier import State
 from .frame import frame_at
 from .likelihood import Tables
-from .linalg import dot, solve_projected
+from .linalg import dot
 from .problem import Problem
 from .status import RUNNING
+from .systems import solve_projected
 
 # Attempts are numbered. All but the first use Newton.
 SCORING, NEWTON = 0, 1  # from the user's start, or else the data

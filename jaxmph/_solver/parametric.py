@@ -10,7 +10,7 @@ from .. import _tolerances as tol
 from .equations import Function, values_at
 from .likelihood import deviance
 from .problem import Problem
-from .schedule import Solution
+from .solution import Solution
 from .status import RUNNING, Status
 
 SEARCH_STEPS = 150

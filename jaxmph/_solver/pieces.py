@@ -27,7 +27,8 @@ from .equations import Equations, with_jacobian
 from .kinks import Trail, on_piece
 from .optima import scatter
 from .problem import Problem
-from .schedule import Block, Solution, better, failing, is_higher, solve_smooth
+from .schedule import solve_smooth
+from .solution import Block, Solution, better, failing, is_higher
 from .status import Status
 
 T = TypeVar("T")

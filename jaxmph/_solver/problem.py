@@ -15,9 +15,9 @@ from .._runtime.per_table import per_direction, per_table
 from .equations import Equations, Function, with_jacobian
 from .kinks import Smoothness
 from .likelihood import Tables
-from .linalg import DENSE_ON_NUMPY
 from .sampling import Sampling
 from .structure import Blocks
+from .systems import DENSE_ON_NUMPY
 
 Geometry = Literal["linear", "loglinear", "curved"]
 STATE_VECTORS = 8  # arrays of variables that any iteration holds

@@ -3,15 +3,12 @@
 Called with data, each stage runs only if a table needs it.
 """
 
-from typing import Any, NamedTuple
-
 import jax
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Int
 
 from .. import _tolerances as tol
-from .._runtime.arrays import RowFlags, Rows, RowValues, array_module, is_traced, maybe_any
+from .._runtime.arrays import is_traced, maybe_any
 from .._runtime.blocks import Sizes
 from .._runtime.chunks import (
     choose,
@@ -27,36 +24,12 @@ from . import optima
 from .barrier import State, take_limit
 from .check import last_check
 from .iterate import iterate
-from .likelihood import Aim
 from .problem import Problem
+from .solution import Block, Solution, better, failing
 from .status import RUNNING, SKIPPED, Status
 
 SCORING_BUDGET = 30
 NEWTON_EFFORT, RESTARTS = 4, 9  # the work of an attempt, over scoring's; and the usual restarts
-
-
-class Block(NamedTuple):
-    """The input, with a row for each table."""
-
-    counts: Rows
-    start: Rows | None = None
-    aim: Aim = ()
-    piece: tuple = ()
-
-
-class Solution(NamedTuple):
-    """The output, with a row for each table."""
-
-    m: Rows  # the fit, but with vanishing cells at about the barrier
-    rate: Rows  # 0 for a cell with mass; otherwise the power of the barrier that it vanishes as
-    barrier: RowValues
-    g2: RowValues
-    rival: RowValues  # the G² of the best other maximum found, or infinity
-    unfinished: RowValues  # the least G² of a table of the model at which an attempt gave up
-    error: RowValues
-    iterations: Int[Any, " tables"]
-    status: Int[Any, " tables"]
-    suspect: RowFlags  # might the maximum have been only local?
 
 
 def solve_smooth(
@@ -82,17 +55,13 @@ def solve_smooth(
     def phase(number: Array | int, carry: tuple[Solution, Array]) -> tuple[Solution, Array]:
         solution, pending = carry
         if maybe_any(pending):
-            effort = NEWTON_EFFORT * (1 + number * RESTARTS)
+            how = {
+                "sizes": sizes,
+                "busy": pending,
+                "effort": NEWTON_EFFORT * (1 + number * RESTARTS),
+            }
             solution, pending = _newton(
-                problem,
-                block,
-                solution,
-                pending,
-                phase=number,
-                budget=budget,
-                sizes=sizes,
-                busy=pending,
-                effort=effort,
+                problem, block, solution, pending, phase=number, budget=budget, **how
             )
         if curved and (is_traced(number) or number == 0) and maybe_any(solution.suspect):
             solution, pending = _screen(
@@ -159,6 +128,7 @@ def _attempts(
     budget: Array,
     sizes: Sizes,
 ) -> Solution:
+    """The best of the attempts that each pending table is due."""
     curved = problem.geometry == "curved"
 
     def wanted(best: Solution, pending: Array, number: Array) -> Array:
@@ -179,7 +149,8 @@ def _attempts(
     def next_few(carry: tuple[Solution, Array, Array]) -> tuple[Solution, Array, Array]:
         """On NumPy more rows cost less than more steps. So make several attempts side by side,
         and take their results as if they had come in turn."""
-        origin, pending, first = best, _, number = carry
+        origin, pending, first = carry
+        best, number = origin, first
         room = sizes.at_once // len(pending) if on_numpy() and phase > 0 else 1
         ahead = range(min(max(room, 1), optima.MOST_ATTEMPTS))
         tried = [wanted(origin, pending, first + i) for i in ahead]
@@ -297,43 +268,7 @@ def _solution(state: State, suspect: Array) -> Solution:
     )
 
 
-def failing(solution: Solution, flags: RowFlags, status: Status) -> Solution:
-    """Give the flagged tables this status, and no G²."""
-    library = array_module((solution.status, flags))
-    return solution._replace(
-        status=library.where(flags, status, solution.status).astype(solution.status.dtype),
-        g2=library.where(flags, np.nan, solution.g2),
-    )
-
-
 def _is_beaten(solution: Solution, block: Block) -> Array:
     """Did an attempt give up at a table of the model that is clearly likelier than the fit?"""
     g2, size = solution.g2, block.counts.sum(1)
     return solution.unfinished < g2 - tol.CLEARLY_LOWER * (1 + g2 + xp.sqrt(g2 * size))
-
-
-def is_higher(new: Solution, best: Solution, block: Block) -> Array:
-    """Is ``new`` a maximum, and the first or the higher by more than rounding?"""
-    lower = new.g2 < best.g2 * (1 - tol.TIE) - tol.TIE_PER_COUNT * block.counts.sum(1)
-    return (new.status == Status.CONVERGED) & ((best.status != Status.CONVERGED) | lower)
-
-
-def better(best: Solution, new: Solution, first: Array | bool, block: Block) -> Solution:
-    """Keep the higher maximum, the earlier of two that tie, and note the other.
-
-    The ``first`` attempt is kept even if it failed, since where it stopped is a clue.
-    """
-    had, found = best.status == Status.CONVERGED, new.status == Status.CONVERGED
-    size, wins = block.counts.sum(1), is_higher(new, best, block)
-    apart = (
-        abs(new.m - best.m) > tol.APART * (new.m + best.m) + tol.APART_OVERALL * size[:, None]
-    ).any(1)
-    loser = xp.where(had & found & apart, xp.where(wins, best.g2, new.g2), xp.inf)
-    # Of several failures, the one that got furthest is the most telling; they are in that order.
-    failure = xp.where(first, new.status, xp.minimum(best.status, new.status))
-    return choose(wins | (first & ~had), new, best)._replace(
-        rival=xp.minimum(xp.minimum(best.rival, new.rival), loser),
-        unfinished=xp.fmin(best.unfinished, new.unfinished),
-        status=xp.where(had | found, Status.CONVERGED, failure).astype(best.status.dtype),
-        iterations=best.iterations + new.iterations,
-    )

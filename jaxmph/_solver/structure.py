@@ -38,6 +38,7 @@ class Blocks:
     holds_strata: bool = static()  # does every stratum lie inside one block?
     # Is the model a regression, with many blocks for each parameter that it leaves free?
     pooled: bool = static(default=False)
+    implied: int = static(default=0)  # how many spanning totals, the last, follow from the rest
 
     @property
     def rows(self) -> int:

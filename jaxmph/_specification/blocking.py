@@ -7,10 +7,6 @@ import numpy as np
 
 from .. import _tolerances as tol
 from .._runtime.arrays import DuckTyped
-from .._runtime.namespace import using
-from .._runtime.per_table import remembering
-from .._solver.frame import Frame, frame_at
-from .._solver.linalg import dot
 from .._solver.problem import Problem
 from .._solver.structure import Arrangement, Blocks
 from . import probes as probing
@@ -19,15 +15,16 @@ from .design import Design
 from .functions import Constraints, OfCells
 from .limits import MOST_DERIVATIVES
 from .probes import Probes
+from .ranks import is_one_to_one, on_model, ranks_at
 from .shortcuts import is_long
 from .sparse import Grouping, SparseRows, cheapest_grouping, ranks_within, sparse_matrix
 from .survey import only_rounding
 
 MANY_CONSTRAINTS = 32  # fewer are solved as quickly together
 WORTH_IT = 4  # times less arithmetic
-FEW_BLOCKS = 3  # gain nothing
+FEW_BLOCKS = 3  # so few strata gain nothing as blocks
+AFFORDABLE = 500  # constraints, for a dense Jacobian to stand in if blocks are in any doubt
 POOLED = 50  # blocks for each free parameter
-MOST_PROJECTIONS = 20  # steps to the model; where a slope vanishes they would take more
 
 
 class Parts(NamedTuple):
@@ -57,6 +54,7 @@ class _Plan(NamedTuple):
     row: np.ndarray  # the same, with -1 for the border
     used: np.ndarray  # for each row; the others repeat these, or are zero on every table
     keeps_totals: bool
+    implied: np.ndarray | None = None  # for each spanning total: does it follow from the rest?
 
 
 class BlockFinder:
@@ -79,8 +77,7 @@ class BlockFinder:
         simple = lone and is_long(df, self.span.shape[1]) and _is_simple(plan, self.probes)
         if not simple and (df < MANY_CONSTRAINTS or WORTH_IT * self._cost(plan) > cells * df**2):
             return None
-        with using(np), remembering():
-            return self._confirmed(plan)
+        return self._confirmed(plan, doubted=not (simple or self.loglinear) and df < AFFORDABLE)
 
     @property
     def _link(self) -> slice:
@@ -158,8 +155,10 @@ class BlockFinder:
         places[border] = blocks.rows + np.arange(border.sum())
         span = np.zeros((self.span.shape[1], blocks.rows))
         span[:, places[self._link][self.tied]] = self.span.T
+        implied = np.zeros(len(spanning), bool) if plan.implied is None else plan.implied
+        spanning = spanning[np.argsort(implied, kind="stable")]
         members = spanning[:, None] == self.probes.stratum if len(spanning) else None
-        blocks = replace(blocks, span=span, spanning=members)
+        blocks = replace(blocks, span=span, spanning=members, implied=int(implied.sum()))
         shape = blocks.rows + int(border.sum()), len(places)
         in_order = np.array_equal(places, np.arange(shape[0])) and not self.design.eliminated
         matrix = (
@@ -172,47 +171,55 @@ class BlockFinder:
             self.free, constraints=constraints, structure=blocks, rows=shape[0], rank=shape[0]
         ), places
 
-    def _equalities(self, plan: _Plan) -> _Plan:
-        return plan._replace(used=plan.used & (np.arange(len(plan.used)) < self._link.stop))
+    def _equalities(self, plan: _Plan) -> tuple[Problem, np.ndarray]:
+        """The problem with no inequality, and the places of the rows before those."""
+        equal = np.arange(len(plan.used)) < self._link.stop
+        problem, places = self._problem(plan._replace(used=plan.used & equal))
+        return problem, places[equal]
 
-    def _confirmed(self, plan: _Plan) -> Found | None:
-        """Drop the rows that repeat others, and see that the rest are independent on the model."""
-        x, equalities = self.probes.points[0], self._equalities(plan)
-        problem, places = self._problem(equalities)
-        frame = _frame(problem, x)
-        own = _own_shares(problem, frame, x)[places]
-        repeated = equalities.used & ~(own > tol.PROBE_RANK)
-        if (
-            repeated[self._link].any()
-            or not np.isfinite(np.asarray(frame.values)).all()
-            or not self._is_real(plan)
-        ):
+    def _confirmed(self, plan: _Plan, doubted: bool) -> Found | None:
+        """Drop the rows of h and the totals that repeat others, and see that the rest are
+        independent. Unless it is ``doubted``, a link alone is taken to be so on the model too."""
+        x, noise = self.probes.points[0], tol.LEAST_NOISE * ~plan.used
+        problem, places = self._equalities(plan)
+        if (ranks := ranks_at(problem, x)) is None or not self._is_real(plan):
             return None
-        if repeated.any() and not (equalities.used & ~repeated & (plan.row >= 0)).any():
+        repeated = np.pad((places >= 0) & (ranks.shares[places] < tol.PROBE_RANK), (0, self.slacks))
+        implied = ranks.of_totals < tol.PROBE_RANK
+        plan = plan._replace(used=plan.used & ~repeated, implied=implied)
+        if repeated[self._link].any() or not (plan.used & (plan.row >= 0)).any():
             return None
-        if self.equalities:
-            fewer = equalities._replace(used=equalities.used & ~repeated)
-            reduced, kept = self._problem(fewer)
-            if (x := _on_model(reduced, x)) is None:
+        if repeated.any() or implied.any():
+            problem, places = self._equalities(plan)
+        if doubted or self.equalities or len(implied):
+            if (x := on_model(problem, self.probes)) is None or not self._h_holds(x):
                 return None
-            frame = _frame(reduced, x)
-            written = probing.values(self.functions, np.stack([x, self.probes.points[-1]]))
-            here, elsewhere = abs(written[:, : self.equalities])
-            if (here > tol.OWN_SLOPE * elsewhere.max()).any():
+            if (ranks := ranks_at(problem, x)) is None:
                 return None
-            if not (_own_shares(reduced, frame, x)[kept[fewer.used]] > tol.OWN_SLOPE).all():
+            if (
+                np.append(ranks.shares[places[places >= 0]], ranks.of_totals) < tol.OWN_SLOPE
+            ).any():
                 return None
-        df = int((equalities.used & ~repeated).sum()) - self.span.shape[1]
-        if repeated.any() or self.slacks:
-            problem = self._problem(plan._replace(used=plan.used & ~repeated))[0]
-        involved = self.probes.totals(np.asarray(frame.leverage())[:, 0]) > tol.PROBE_RANK
-        free = len(x) - len(np.unique(self.probes.stratum[self.probes.held])) - df
-        blocks = replace(problem.blocks, pooled=problem.blocks.count >= POOLED * free)
+        if self.slacks:
+            problem = self._problem(plan)[0]
+        free = len(x) - len(np.unique(self.probes.stratum[self.probes.held])) - ranks.df
+        pooled = self.span.shape[1] > 0 and problem.blocks.count >= POOLED * free
+        pooled = pooled and (self.loglinear or is_one_to_one(problem, self.probes))
         problem = replace(
-            problem, structure=blocks, anchor=x, rows=problem.rows - self.slacks, rank=df
+            problem,
+            structure=replace(problem.blocks, pooled=pooled),
+            anchor=x,
+            rows=problem.rows - self.slacks,
+            rank=ranks.df,
         )
-        needed = self.probes.held & (involved | bool(self.slacks))
-        return Found(problem.with_slacks(self.slacks), df, needed, tol.LEAST_NOISE * ~plan.used)
+        involved = (self.probes.totals(ranks.leverage) > tol.PROBE_RANK) | bool(self.slacks)
+        return Found(problem.with_slacks(self.slacks), ranks.df, self.probes.held & involved, noise)
+
+    def _h_holds(self, x: np.ndarray) -> bool:
+        """Do its dropped rows hold too?"""
+        values = probing.values(self.functions, np.stack([x, self.probes.points[-1]]))
+        here, elsewhere = abs(values[:, : self.equalities])
+        return bool((here <= tol.OWN_SLOPE * elsewhere.max(initial=0.0)).all())
 
     def _is_real(self, plan: _Plan) -> bool:
         """Is every row of the border more than rounding?"""
@@ -258,37 +265,3 @@ def _holds_strata(block: np.ndarray, stratum: np.ndarray) -> bool:
 def _is_simple(plan: _Plan, probes: Probes) -> bool:
     by_stratum = np.array_equal(plan.cell, probes.stratum) and probes.stratum[-1] >= FEW_BLOCKS
     return plan.keeps_totals or by_stratum
-
-
-def _frame(problem: Problem, x: DuckTyped) -> Frame:
-    return frame_at(problem, problem.tables(x[:, None]), x[:, None], x[:, None], careful=True)
-
-
-def _own_shares(problem: Problem, frame: Frame, x: DuckTyped) -> np.ndarray:
-    """For each constraint, the share of its gradient's length that earlier ones do not have."""
-    blocks, first, border = problem.blocks, frame.of_blocks, frame.layers[1:]
-    assert first is not None
-    rows = problem.linearise(x[:, None], problem.tables(x[:, None]))[1][: blocks.slots]
-    rows = blocks.split(rows * frame.stretch)
-
-    def shares(normals: DuckTyped, lengths: DuckTyped) -> np.ndarray:
-        inverse = normals.transform.diagonal(0, 0, 1).T * lengths
-        return np.where(inverse == 0, 0.0, 1 / inverse).ravel()
-
-    parts = [shares(first.local, np.sqrt(dot(rows, rows)))]
-    return np.concatenate(parts + [shares(layer, frame.lengths) for layer in border])
-
-
-def _on_model(problem: Problem, x: np.ndarray) -> np.ndarray | None:
-    """A table of the model with the same totals, by Gauss-Newton, if one is soon found."""
-    start = x
-    for _ in range(MOST_PROJECTIONS):
-        frame = _frame(problem, x)
-        move = np.asarray(-frame.lift(frame.whiten(frame.values)) / frame.root)[:, 0]
-        if not np.isfinite(move).all() or (x < tol.COLLAPSED * start).any():
-            return None
-        if abs(move).max() < tol.ON_BLOCKS:
-            return x
-        moved = x * np.exp(move.clip(-1, 1))
-        x = np.asarray(problem.rescale(moved[:, None], problem.tables(start[:, None])))[:, 0]  # type: ignore
-    return None

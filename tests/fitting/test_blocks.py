@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from common import close
+from common import close, independent
 
 import jaxmph as mph
 from jaxmph._inference.fields import setup_of
@@ -58,6 +58,8 @@ MODELS = {
         (14, 14),
     ),
     "structural zeros": (lambda: mph.models.quasi_symmetry(structural_zeros=HOLES), (12, 12)),
+    "given probabilities": (lambda: mph.models.given_probabilities(np.full(80, 1 / 80)), (80,)),
+    "two equal rows": (lambda: mph.Model(lambda p: p[0] - p[1], plan=ROWS, scale="p"), (2, 40)),
     "Bradley-Terry": (mph.models.bradley_terry, (14, 14)),
     "no three-way term": (lambda: mph.models.loglinear((0, 1), (0, 2), (1, 2)), (40, 2, 3)),
     "conditional independence": (lambda: mph.models.conditional_independence(1, 2), (40, 2, 2)),
@@ -110,7 +112,7 @@ def table(model, shape, mean):
 
 
 def first_cells(m):
-    first = m.reshape(-1, m.shape[-1])[0] if m.ndim > 2 else m[0]
+    first = m.reshape(-1, m.shape[-1])[0]
     return first[0] / first.sum()
 
 
@@ -137,7 +139,8 @@ def test_blocks_give_what_a_dense_jacobian_does(name, mean, monkeypatch):
     found = make().fit(y)
     assert setup_of(found).problem.in_blocks
     found.summary(), found.se_observed_link
-    ends = None if found.active.size or mean < 2 else make().interval(first_cells, y)
+    varies = mean > 2 and found.se_p.any() and not found.active.size
+    ends = make().interval(first_cells, y) if varies else None
     densely(monkeypatch)
     want = make().fit(y)
     agree(found, want)
@@ -247,3 +250,38 @@ def test_connected_groups_are_scipys():
     assert np.array_equal(
         sparse.connected(first, second, 500), connected_components(graph, False)[1]
     )
+
+
+@pytest.mark.parametrize("h", [lambda p: p[1:] - p[0], lambda p: jnp.diff(jnp.log(p), axis=0)])
+@pytest.mark.parametrize(("shape", "mean"), [((40, 3), 1), ((20, 3), 6), ((2, 40), 9)])
+@pytest.mark.parametrize("seed", range(3))
+def test_rows_that_the_totals_make_redundant(h, shape, mean, seed):
+    y = np.random.default_rng(seed).poisson(mean, shape)
+    y[:, 0] += y.sum(1) == 0
+    fit = mph.Model(h, plan=ROWS, scale="p").fit(y)
+    close(fit.fitted, independent(y), 1e-6)
+    assert fit.df == (shape[0] - 1) * (shape[1] - 1)
+
+
+def test_a_link_that_folds_is_restarted():
+    rng = np.random.default_rng(1)
+    events = rng.binomial(30, np.where(rng.random(60) < 0.5, 0.25, 0.75))
+    y = np.column_stack([events, 30 - events])
+    fit = mph.Model(link=lambda p: p.prod(1), X=np.ones(60), plan=ROWS, scale="p").fit(y)
+    close(fit.p.min(1), y.min(1).mean() / 30, 1e-6)
+
+
+def test_links_that_are_redundant_only_on_the_model():
+    y = np.random.default_rng(0).poisson(9, (20, 2, 2)) + 1
+    both = mph.models.common_risk_ratio() & mph.models.common_risk_difference()
+    close(both.fit(y).g2, mph.models.conditional_independence(1, 2).fit(y).g2, 1e-6)
+
+
+@pytest.mark.parametrize("still", [1, 2])
+def test_wald_where_layers_have_no_variance(still, monkeypatch):
+    y = np.random.default_rng(5).poisson(6, (40, 2, 2)) + 1
+    y[:still, :, 0] = 0
+    found = mph.models.common_risk_difference().fit(y).wald
+    densely(monkeypatch)
+    close(found, mph.models.common_risk_difference().fit(y).wald, 1e-6)
+    assert np.isnan(found) == (still > 1)

@@ -384,3 +384,13 @@ def test_no_events_in_large_arms(n):
 def test_end_at_the_top_of_a_parabola():
     for y in ([4, 6], [50, 50]):
         close(ONE.interval(lambda p: p[0] * p[1], y).upper, 0.25)
+
+
+@pytest.mark.parametrize("method", ["score", "likelihood"])
+def test_a_level_point_beside_a_zero_is_no_edge(method):
+    def squares(p):
+        return (p**2).sum()
+
+    upper = ONE.interval(squares, [3, 0, 3, 3], method=method).upper
+    assert upper > 0.45
+    close(ONE.test(squares, [3, 0, 3, 3], upper, method=method).p_value, 0.05, 1e-6)

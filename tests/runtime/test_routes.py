@@ -118,3 +118,9 @@ def test_a_long_job_shows_progress_on_a_terminal(terminal, monkeypatch):
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     mph.Model(scale="p").interval(lambda p: p[0], VISION)
     assert ("component 4 of 4" in output.getvalue()) == terminal
+
+
+def test_an_empty_batch(route):
+    none = np.zeros((0, 2, 2))
+    assert mph.models.independence().fit_many(none).se_beta.shape == (0, 3)
+    assert mph.Model(scale="p").interval_many(kappa, none).lower.shape == (0,)
