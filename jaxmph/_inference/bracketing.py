@@ -142,7 +142,7 @@ class Search(NamedTuple):
         stops = self.finite[ends] & ~crossing
         x = np.where(stops & (abs(x) < tol.AT_CENTRE), 0.0, x)
         values = np.where(found, self._value(x, ends), np.nan)
-        return np.where(stops & (x > POLE), self.sides[ends] * np.inf, values)
+        return np.where(~crossing & (x > POLE), self.sides[ends] * np.inf, values)
 
     def _root(
         self, ends: np.ndarray, inner: np.ndarray, outer: np.ndarray

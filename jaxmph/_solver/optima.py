@@ -4,7 +4,7 @@ from jax import Array
 
 from .. import _tolerances as tol
 from .._runtime.arrays import Values, Variables
-from .._runtime.namespace import xp
+from .._runtime.namespace import for_each, xp
 from .barrier import State
 from .frame import frame_at
 from .likelihood import Tables
@@ -132,9 +132,7 @@ def lagrangian_is_concave(problem: Problem, tables: Tables, m: Variables, barrie
     y = tables.counts
     targets = tables.targets(barrier)
     frame = frame_at(problem, tables, m, xp.maximum(problem.mass(m), targets), careful=True)
-    curvature = problem.curvature(
-        m, tables, frame.multipliers((targets - problem.mass(m)) / frame.root)
-    )
+    multipliers = frame.multipliers((targets - problem.mass(m)) / frame.root)
     unit = tables.smallest_count
     reach = xp.maximum(m, y) + unit
     least = xp.where(y > 0, y / reach**2, xp.minimum(targets / m, tol.STIFFEST) / unit)
@@ -142,7 +140,14 @@ def lagrangian_is_concave(problem: Problem, tables: Tables, m: Variables, barrie
     share = problem.where_held(stretch / problem.strata.total(reach), 0.0)
     flat = frame._replace(along=stretch, share=share)
 
-    def operator(u: Array) -> Array:
-        return least * reach * u - stretch * curvature(stretch * u)
+    def is_concave_at(table: Variables) -> Array:
+        curvature = problem.curvature(table, tables, multipliers)
 
-    return solve_projected(operator, flat.keep_totals, xp.zeros((0, *m.shape)))[1]
+        def operator(u: Array) -> Array:
+            return least * reach * u - stretch * curvature(stretch * u)
+
+        return solve_projected(operator, flat.keep_totals, xp.zeros((0, *m.shape)))[1]
+
+    # Tables as likely as the fit lie on the far side of the data too, and may bend the other way.
+    beyond = problem.rescale(xp.where(y > 0, y * (y + unit) / (m + unit), m), tables)
+    return for_each(is_concave_at, xp.stack([m, beyond])).all(0)

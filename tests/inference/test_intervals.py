@@ -394,3 +394,19 @@ def test_a_level_point_beside_a_zero_is_no_edge(method):
     upper = ONE.interval(squares, [3, 0, 3, 3], method=method).upper
     assert upper > 0.45
     close(ONE.test(squares, [3, 0, 3, 3], upper, method=method).p_value, 0.05, 1e-6)
+
+
+def test_a_maximum_on_the_far_side_of_the_data_is_found():
+    def cubic(p):
+        return (p[0] - p[1]) ** 3 - 0.1 * (p[0] - p[1]) + 0.05 * p[2]
+
+    y = np.array([5, 4, 2, 2])
+    tables = np.random.default_rng(0).dirichlet(y / 2, 200_000).T
+    likely = 2 * y @ np.log(y[:, None] / y.sum() / tables) < stats.chi2.ppf(0.95, 1)
+    reached = cubic(tables[:, likely]).max()
+    assert reached <= ONE.interval(cubic, y, method="likelihood").upper < reached + 0.003
+
+
+def test_an_infinite_estimate_at_a_pole_has_both_signs():
+    found = ONE.interval(lambda p: (p[0] - p[1]) / (p[2] - p[3]), [1, 0, 7, 7])
+    assert ends(found).tolist() == [-np.inf, np.inf]
