@@ -54,12 +54,10 @@ def delta(
         known = known & ~has_corner(lambda m: evaluate(near, function, m), point.m, step)
     floor = tol.VARIANCE_ROUNDING * sums.square
     varies = (sums.variance > floor) & (sums.variance > tol.FROM_MASS * sums.total_variance)
+    constrained = sums.residual_variance > floor + tol.NO_VARIANCE * sums.variance
     se, residual_se = (
         xp.where(known, xp.where(some, xp.sqrt(xp.where(some, variance, 1.0)), 0.0), xp.nan)
-        for variance, some in [
-            (sums.variance, varies),
-            (sums.residual_variance, sums.residual_variance > floor),
-        ]
+        for variance, some in [(sums.variance, varies), (sums.residual_variance, constrained)]
     )
     return Delta(value, se, residual_se, interior)
 
@@ -122,9 +120,8 @@ def _limit(near: Neighbourhood, function: Function, sums: Sums) -> tuple[Array, 
     limit = xp.where(dies_away, 0.0, xp.where(loose, xp.nan, close))
     limit = xp.where(diverges, xp.sign(change) * xp.inf, limit)
     value = xp.where(xp.isfinite(exact) | ~xp.isfinite(close), exact, limit)
-    interior = (
-        close if on_numpy() else evaluate(near, function, m)
-    )  # it alone is differentiated, being finite
+    # Only the interior value is differentiated, being finite.
+    interior = close if on_numpy() else evaluate(near, function, m)
     value = value + xp.where(xp.isfinite(interior), interior - constant(interior), 0.0)
     return xp.where(sums.on_empty, xp.nan, value), xp.where(sums.on_empty, xp.nan, close)
 

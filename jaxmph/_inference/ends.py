@@ -150,18 +150,12 @@ def at_edge(problem: Problem, function: Function, point: Point, reverse: bool) -
     margin = tol.EDGE_MARGIN * largest + tol.TEST_ROUNDING * abs(value[0])
     # Nor is a point with no slope an edge, if the cells with mass can still bend the statistic.
     move = near.frame.tangent(patternless(len(slopes)) * near.frame.root) / near.frame.root
-    moved = problem.rescale(
-        point.m * xp.exp(xp.where(vanishing, 0.0, tol.EDGE_FILLER * move)), near.tables
-    )
-    level = abs(values_at(function, moved * scale)[0] - value[0]) <= margin + tol.ROUNDING * abs(
-        value[0]
-    )
+    moved = point.m * xp.exp(xp.where(vanishing, 0.0, tol.EDGE_FILLER * move))
+    bend = values_at(function, problem.rescale(moved, near.tables) * scale)[0] - value[0]
+    level = (largest > 0) & (abs(bend) <= margin + tol.ROUNDING * abs(value[0]))
     return xp.stack(
         [
-            level
-            & (largest > 0)
-            & ~(leading & (side * slopes > 0)).any(0)
-            & (side * change < margin)
+            level & ~(leading & (side * slopes > 0)).any(0) & (side * change < margin)
             for side in (-1, 1)
         ]
     )

@@ -1,7 +1,7 @@
 """The kinds of array, and which library handles them.
 
 Two layouts occur. Users and the code around the solver have a *row* for each table. Inside a
-compiled *chunk* the tables are on the last axis, so that each operation runs across them.
+*chunk* the tables are on the last axis, so that each operation runs across them.
 """
 
 import dataclasses

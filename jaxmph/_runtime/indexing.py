@@ -81,42 +81,27 @@ class Indexing(NamedTuple):
     arrays: tuple[int, ...]  # the operands that it takes after the positions
 
 
+def _windows(equation: core.JaxprEqn, result: core.Var | core.Literal, clip: bool) -> _Windows:
+    """Gathers and scatters name their axes differently, but list them in the same order."""
+    offsets, dropped, indexed, own, others = equation.params["dimension_numbers"]
+    shape, paired = shape_of(equation.invars[0]), dict(zip(own, others, strict=True))
+    spanned = tuple(axis for axis in range(len(shape)) if axis not in (*dropped, *own))
+    return _Windows(tuple(indexed), spanned, paired, tuple(offsets), shape, shape_of(result), clip)
+
+
 def _gather(equation: core.JaxprEqn) -> Indexing:
-    numbers, shape = equation.params["dimension_numbers"], shape_of(equation.invars[0])
-    paired = dict(
-        zip(numbers.operand_batching_dims, numbers.start_indices_batching_dims, strict=True)
-    )
-    dropped = {*numbers.collapsed_slice_dims, *paired}
     fills = equation.params["mode"] == lax.GatherScatterMode.FILL_OR_DROP
-    windows = _Windows(
-        indexed=tuple(numbers.start_index_map),
-        spanned=tuple(axis for axis in range(len(shape)) if axis not in dropped),
-        paired=paired,
-        offsets=tuple(numbers.offset_dims),
-        shape=shape,
-        result=shape_of(equation.outvars[0]),
-        clip=not fills,
-    )
     take = functools.partial(_take, filler=equation.params["fill_value"] if fills else None)
-    return Indexing(windows.positions, slice(1, 2), take, (0,))
+    return Indexing(
+        _windows(equation, equation.outvars[0], not fills).positions, slice(1, 2), take, (0,)
+    )
 
 
 def _scatter(operation: Callable, equation: core.JaxprEqn) -> Indexing:
-    numbers, shape = equation.params["dimension_numbers"], shape_of(equation.invars[0])
-    paired = dict(
-        zip(numbers.operand_batching_dims, numbers.scatter_indices_batching_dims, strict=True)
+    clip = equation.params["mode"] == lax.GatherScatterMode.CLIP
+    return Indexing(
+        _windows(equation, equation.invars[2], clip).positions, slice(1, 2), operation, (0, 2)
     )
-    dropped = {*numbers.inserted_window_dims, *paired}
-    windows = _Windows(
-        indexed=tuple(numbers.scatter_dims_to_operand_dims),
-        spanned=tuple(axis for axis in range(len(shape)) if axis not in dropped),
-        paired=paired,
-        offsets=tuple(numbers.update_window_dims),
-        shape=shape,
-        result=shape_of(equation.invars[2]),
-        clip=equation.params["mode"] == lax.GatherScatterMode.CLIP,
-    )
-    return Indexing(windows.positions, slice(1, 2), operation, (0, 2))
 
 
 def _one_window(equation: core.JaxprEqn, window: core.Var | core.Literal) -> Callable[..., Array]:

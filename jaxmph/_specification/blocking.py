@@ -87,8 +87,8 @@ class BlockFinder:
         """The sparse matrix that takes the functions to the rows."""
         from scipy.sparse import block_diag, eye_array
 
-        size, eliminated = self.links, self.design.eliminated
-        link = eye_array(size) if eliminated is None else eliminated.reduction.matrix(size)
+        reduction = self.design.reduction
+        link = eye_array(self.links) if reduction is None else reduction.matrix(self.links)
         return block_diag([eye_array(self.equalities), link, eye_array(self.slacks)], "csr")
 
     def _plans(self, df: int) -> list[_Plan]:

@@ -15,7 +15,7 @@ from .._runtime.arrays import AnyArray, DuckTyped, array_module, is_traced
 from .._tables.labels import is_number
 from .._tables.records import MISSING, columns_of, read_column
 from .elimination import MANY_COLUMNS, Eliminated, eliminate
-from .sparse import sparse_matrix
+from .sparse import SparseRows, sparse_matrix
 
 GivenDesign = ArrayLike | Mapping[str, ArrayLike] | str | Callable | None
 MOST_ENTRIES, MOST_COEFFICIENTS = 2**27, 2**19
@@ -40,17 +40,17 @@ class SparseColumn(NamedTuple):
     values: np.ndarray | float = 1.0
 
 
+def _listed(column: ArrayLike) -> SparseColumn:
+    values = np.ravel(column)
+    return SparseColumn(len(values), np.arange(len(values)), values)
+
+
 def matrix_of(columns: Iterable[SparseColumn | ArrayLike]) -> DuckTyped:
     """X from its columns: a NumPy matrix or, if it has many, a sparse one."""
     columns = list(columns)
     if not any(isinstance(column, SparseColumn) for column in columns):
         return read_design(np.column_stack([np.ravel(cast(ArrayLike, each)) for each in columns]))
-    listed = [
-        each
-        if isinstance(each, SparseColumn)
-        else SparseColumn(np.size(each), np.arange(np.size(each)), np.ravel(each))
-        for each in columns
-    ]
+    listed = [each if isinstance(each, SparseColumn) else _listed(each) for each in columns]
     shape, counts = (listed[0].length, len(listed)), [len(each.rows) for each in listed]
     require_design_room(*shape, entries=sum(counts))
     places = np.concatenate([each.rows for each in listed]), np.repeat(range(len(listed)), counts)
@@ -84,20 +84,16 @@ class Design(eqx.Module):
     def df(self) -> int:
         return len(self.span) - self.span.shape[1]
 
-    def reduced(self, links: AnyArray) -> AnyArray:
-        return links if self.eliminated is None else self.eliminated.reduction(links)
-
-    def unexplained(self, links: AnyArray) -> AnyArray:
-        """What the span leaves of reduced links."""
-        reduced = self.reduced(links)
-        return reduced - reduced @ self.span @ self.span.T
+    @property
+    def reduction(self) -> SparseRows | None:
+        return None if self.eliminated is None else self.eliminated.reduction
 
     def outside(self, links: np.ndarray) -> np.ndarray:
         """What the span of X leaves of each row."""
-        left = self.unexplained(links)
-        if self.eliminated is not None:
-            left = self.eliminated.reduction.transposed(left, links.shape[-1])
-        return np.asarray(left)
+        left = unexplained(links, self.span, self.reduction)
+        return np.asarray(
+            left if self.reduction is None else self.reduction.transposed(left, links.shape[-1])
+        )
 
     def residuals(self, links: np.ndarray) -> np.ndarray:
         """The same, with rounding noise set to zero."""
@@ -115,9 +111,13 @@ class Design(eqx.Module):
         if not self.df:
             return np.zeros((0, components))
         rest = np.linalg.qr(span, mode="complete")[0][:, span.shape[1] :].T.copy()
-        if self.eliminated is None:
-            return rest
-        return self.eliminated.reduction.transposed(rest, components)
+        return rest if self.reduction is None else self.reduction.transposed(rest, components)
+
+
+def unexplained(links: AnyArray, span: AnyArray, reduction: SparseRows | None) -> AnyArray:
+    """What the span leaves of the reduced links, which lie along the last axis."""
+    reduced = links if reduction is None else reduction(links)
+    return reduced - reduced @ span @ span.T
 
 
 def read_design(X: DuckTyped) -> AnyArray | str | Callable:
@@ -210,10 +210,8 @@ def decompose(X: DuckTyped, names: Names) -> Design:
             inverse / lengths[:, None], (kept @ right**2) > 1 - tol.IDENTIFIED, span, names
         )
     # A change in the shared coefficients that the link cannot see drags the local ones along.
-    unseen = np.linalg.qr(
-        found.loadings.matrix(len(right)) @ right[kept.sum() :].T * lengths[:, None]
-    )[0]
+    changes = found.loadings.matrix(len(right)) @ right[kept.sum() :].T
+    unseen = np.linalg.qr(changes * lengths[:, None])[0]
     identified = found.identified & ((unseen**2).sum(1) < tol.IDENTIFIED)
-    return Design(
-        inverse, identified, span, names, Eliminated(found.reduction, found.local, found.loadings)
-    )
+    eliminated = Eliminated(found.reduction, found.local, found.loadings)
+    return Design(inverse, identified, span, names, eliminated)

@@ -18,6 +18,7 @@ from .._solver.strata import Strata
 from .._tables.placement import AnyPlacement
 from .._tracing.program import Program
 from .contrasts import Contrast
+from .design import unexplained
 from .elimination import Eliminated
 from .sparse import SparseRows
 
@@ -97,8 +98,7 @@ class Unexplained(eqx.Module):
 
     def __call__(self, x: Array) -> Array:
         h, link, inequalities = jnp.split(self.functions(x), self.ends)
-        reduced = link if self.reduction is None else self.reduction(link)
-        left = reduced - self.span @ (reduced @ self.span)
+        left = unexplained(link, self.span, self.reduction)
         rounding = abs(left) <= tol.LINK_ROUNDING * abs(link).max(initial=0.0)
         return jnp.concatenate([h, jnp.where(rounding, 0.0, left), inequalities])
 

@@ -70,19 +70,13 @@ def _found(
     pairs = [(np.repeat(first, np.diff(pattern.indptr)), pattern.indices)]
     if problem.in_blocks:
         cells = _cells_of(problem.blocks)
-        pairs.append(
-            (np.broadcast_to(group[cells[0]], cells.shape)[cells >= 0], group[cells[cells >= 0]])
-        )
+        leaders = np.broadcast_to(cells[0], cells.shape)
+        pairs.append((group[leaders[cells >= 0]], group[cells[cells >= 0]]))
     left, right = map(np.concatenate, zip(*pairs, strict=True))
     patch = connected(left, right, group.max() + 1)
-    count, slots, most = (
-        patch.max() + 1,
-        np.bincount(patch[first]).max(),
-        np.bincount(patch[group]).max(),
-    )
-    if slots * WORTH_IT > size or slots * count * most > min(
-        MOST_DERIVATIVES, size * problem.cells / WORTH_IT
-    ):
+    slots, largest = np.bincount(patch[first]).max(), np.bincount(patch[group]).max()
+    entries = slots * largest * (patch.max() + 1)
+    if slots * WORTH_IT > size or entries > min(MOST_DERIVATIVES, size * problem.cells / WORTH_IT):
         return None
     blocks, places = lay_out(patch[group], patch[first], probes.stratum)
     return (blocks, places) if blocks.holds_strata or probes.stratum[-1] * WORTH_IT < size else None

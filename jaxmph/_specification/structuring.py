@@ -27,11 +27,8 @@ def pose_in_blocks(parts: Parts, smooth: bool) -> tuple[Problem, Form] | None:
 
 
 def _as_written(parts: Parts, smooth: bool) -> tuple[Problem, Form] | None:
-    functions, design, ends = (
-        parts.functions,
-        parts.design,
-        (parts.equalities, parts.equalities + parts.links),
-    )
+    functions, design = parts.functions, parts.design
+    ends = parts.equalities, parts.equalities + parts.links
 
     def residuals(points: np.ndarray) -> list[np.ndarray]:
         h, link, inequality = np.split(probing.values(functions, points), ends, axis=-1)
@@ -43,19 +40,16 @@ def _as_written(parts: Parts, smooth: bool) -> tuple[Problem, Form] | None:
         of_link = geometry(lambda x: residuals(x)[1], parts.probes, smooth)[0]
     if (found := BlockFinder(parts, of_link == "loglinear").found()) is None:
         return None
-    reduction = design.eliminated and design.eliminated.reduction
-    written = Written(Unexplained(functions, design.span, reduction, ends), found.noise)
+    written = Written(Unexplained(functions, design.span, design.reduction, ends), found.noise)
     logarithmic |= found.problem.pooled and shape == "curved"  # Fisher scoring suits any regression
-    return replace(found.problem, written=written), Form(
-        found.df, shape, logarithmic, needed=found.needed
-    )
+    form = Form(found.df, shape, logarithmic, needed=found.needed)
+    return replace(found.problem, written=written), form
 
 
 def _restated(parts: Parts, smooth: bool) -> tuple[Problem, Form] | None:
     functions = parts.functions
-    if (
-        found := find_contrast(functions.programs[0], functions.place, parts.probes.points)
-    ) is None:
+    found = find_contrast(functions.programs[0], functions.place, parts.probes.points)
+    if found is None:
         return None
     inner, contrast = found
     classes = contrast.classes
@@ -68,6 +62,5 @@ def _restated(parts: Parts, smooth: bool) -> tuple[Problem, Form] | None:
         return None
     problem, form = posed
     constraints = replace(cast(Constraints, problem.constraints), contrast=contrast)
-    return replace(
-        problem, constraints=constraints, written=Written(functions, tol.LEAST_NOISE)
-    ), form
+    written = Written(functions, tol.LEAST_NOISE)
+    return replace(problem, constraints=constraints, written=written), form

@@ -285,3 +285,10 @@ def test_wald_where_layers_have_no_variance(still, monkeypatch):
     densely(monkeypatch)
     close(found, mph.models.common_risk_difference().fit(y).wald, 1e-6)
     assert np.isnan(found) == (still > 1)
+
+
+def test_a_link_that_zeros_leave_free_has_no_residual():
+    y = np.random.default_rng(4).poisson(0.8, (12, 12))
+    y[3] = 0  # so the cells of that column are fitted exactly
+    residuals = mph.models.quasi_symmetry().fit(y).link_residuals.reshape(y.shape)
+    assert residuals[y[:, 3] > 0, 3].tolist() == [0] * np.count_nonzero(y[:, 3])
