@@ -95,6 +95,7 @@ LOOSE_RANK = 1e4  # rows at a fit are this much less exact than rounding
 # Starts and restarts
 
 FILLER = 0.3  # in units, for an empty cell at the start
+LOGLINEAR_FILLER = 0.9  # for scoring in blocks, where empty cells are often fitted near 1
 JITTER = 1e-3  # relative, since a symmetric start could lead straight to a saddle
 SCATTER = 1.5  # the spread of the logs of a scattered start
 COARSEST_AT_END = 1e3  # the largest unit, over the critical value

@@ -59,7 +59,7 @@ def _advance(
         stalled = stalled & ~stationary
     else:  # scoring gets no line search: Newton takes over as soon as it falters
         m = along_arc(problem, tables, old.m, move, problem.logarithmic)
-        if problem.scores_with_rates and problem.geometry == "loglinear":
+        if problem.settles_zeros:
             m = _hasten_zeros(tables, old, m, move)
         new = new._replace(m=m)
         stalled = (~stationary & _is_slow(old, error)) | ~direction.trusted

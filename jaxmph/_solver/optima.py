@@ -43,7 +43,8 @@ def first_state(
     barrier = tol.FINAL_BARRIER * unit
     scoring = isinstance(attempt, int)
     if scoring:
-        filler = tol.FILLER * unit if problem.logarithmic else barrier
+        share = tol.LOGLINEAR_FILLER if problem.settles_zeros else tol.FILLER
+        filler = share * unit if problem.logarithmic else barrier
     else:
         # The pseudo-counts must not outweigh the data, nor the test statistic at an end.
         empty, room = tables.empty.sum(0), tables.size

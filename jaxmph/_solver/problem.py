@@ -115,6 +115,11 @@ class Problem(Sampling):
         return self.in_blocks and self.logarithmic
 
     @property
+    def settles_zeros(self) -> bool:
+        """Is scoring exact enough to take those cells to zero itself?"""
+        return self.scores_with_rates and self.geometry == "loglinear"
+
+    @property
     def parametric(self) -> bool:
         return isinstance(self.structure, Family)
 
