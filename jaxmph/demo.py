@@ -14,7 +14,6 @@ def main() -> None:
     print(fit.summary())
 
     tables = mph.Plan().sample(fit.fitted, 100_000, key=0)
-    homogeneity.fit_many(tables[:10])  # compiles
     start = time.perf_counter()
     fits = homogeneity.fit_many(tables)
     seconds = time.perf_counter() - start

@@ -6,7 +6,7 @@ from jax import Array
 
 from .. import _tolerances as tol
 from .._fitting.point import Neighbourhood, Point
-from .._runtime.arrays import RowResults, Variables
+from .._runtime.arrays import RowResults, Variables, maybe_any
 from .._runtime.chunks import tables_first, tables_last
 from .._runtime.namespace import constant, for_each, on_numpy, xp
 from .._runtime.per_table import per_table
@@ -101,6 +101,9 @@ def _limit(near: Neighbourhood, function: Function, sums: Sums) -> tuple[Array, 
     Also gives its value just inside.
     """
     m, rate = near.point.m, near.point.rate
+    if not maybe_any(rate > 0):
+        exact = xp.where(sums.on_empty, xp.nan, evaluate(near, function, m))
+        return exact, exact
     nearby = [xp.where(rate > 0, 0.0, m), m, m * 10**rate, m * 100**rate]
     values = for_each(lambda m: evaluate(near, function, m), xp.stack(nearby))
     exact, close, farther, farthest = constant(values)

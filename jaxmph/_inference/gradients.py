@@ -10,6 +10,7 @@ from jaxtyping import PyTree
 
 from .. import _tolerances as tol
 from .._fitting.point import Neighbourhood
+from .._runtime.arrays import maybe_any
 from .._runtime.namespace import either, scan, xp
 from .._runtime.per_table import per_direction, per_table
 from .._solver.equations import (
@@ -69,9 +70,13 @@ def sums_of(near: Neighbourhood, variation: Variation, gradients: Array) -> Sums
     u, support = gradients * near.frame.stretch, near.fitted > 0
     free, residual = variation.parts(near.frame, u)
     leverage = dot(abs(gradients), near.point.m)
-    variances = dot(free, free * support), dot(free, free), dot(residual, residual * support)
+    variances = _square(free, support), dot(free, free), _square(residual, support)
     flags = _flags(near, lambda: near.frame.keep_totals(u), leverage, lambda x: x)
     return Sums(*variances, dot(u, u), leverage, *flags)
+
+
+def _square(u: Array, support: Array) -> Array:
+    return dot(u, u * support if maybe_any(~support) else u)
 
 
 def _flags(
@@ -126,7 +131,7 @@ def sums_by_patch(
     def square(own: Array, terms: Terms, projected: Array, where: Array | bool) -> Array:
         own, rows = own * where, xp.concatenate([*(rows for _, rows in terms), projected]) * where
         mix = xp.concatenate([*(sign * products(u, rows) for sign, rows in terms), loadings])
-        alone = by_component(blocks.split(own**2).sum(-2))
+        alone = by_component(blocks.sums(own**2))
         dense = (mix * apply(mix.swapaxes(0, 1), apply(rows, rows))).sum(0)
         found = alone + 2 * (mix * products(own, rows)).sum(0) + dense
         return xp.where(found < tol.CANCELLED * (alone + dense), 0.0, found)
@@ -138,7 +143,7 @@ def sums_by_patch(
     totals = _with_slacks(near, patches.spanning[..., None]) * variation.fixed_totals(frame)
     free_terms = [(-sign, rows) for sign, rows in [*terms, (1.0, totals)]]
     shared_free, shared_residual = variation.parts(frame, shared * frame.stretch)
-    leverage = blocks.split(abs(gradients) * near.point.m).sum(-2)
+    leverage = blocks.sums(abs(gradients) * near.point.m)
     flags = _flags(near, lambda: kept, leverage, blocks.split)
 
     change = near.point.m * scatter(len(near.point.m), 0)
@@ -148,7 +153,7 @@ def sums_by_patch(
         xp.where(checked, square(free, free_terms, shared_free, support), xp.nan),
         square(free, free_terms, shared_free, True),
         square(residual, terms, shared_residual, support),
-        by_component(blocks.split(u**2).sum(-2)) + patches.loadings**2 @ of_shared.square,
+        by_component(blocks.sums(u**2)) + patches.loadings**2 @ of_shared.square,
         by_component(leverage) + abs(patches.loadings) @ of_shared.leverage,
         *(
             by_component(own) | (abs(patches.loadings) @ other > 0)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from jax import Array
 from jaxtyping import Bool
 
-from .._runtime.arrays import AnyArray, Variables
+from .._runtime.arrays import AnyArray, Variables, maybe_any
 from .._runtime.namespace import xp
 from .._solver.frame import Frame
 from .._solver.sampling import Sampling
@@ -21,7 +21,9 @@ class Variation(NamedTuple):
     def parts(self, frame: Frame, u: Array) -> tuple[Array, Array]:
         """Project on the directions in which the fitted counts vary, and the residuals."""
         kept, residual = frame.keep_totals(u), frame.lift(frame.coordinates(u))
-        return xp.where(self.poisson[:, None], u, kept) - residual, residual
+        if maybe_any(self.poisson):
+            kept = xp.where(self.poisson[:, None], u, kept)
+        return kept - residual, residual
 
     def fixed_totals(self, frame: Frame) -> Array:
         """The unit directions of the totals that cannot vary, side by side."""

@@ -6,7 +6,7 @@ It owes nothing to probed structure, dropped constraints or pieces.
 from jax import Array
 
 from .. import _tolerances as tol
-from .._runtime.arrays import Values, Variables
+from .._runtime.arrays import Values, Variables, maybe_any
 from .._runtime.namespace import either, for_each, replaced, xp
 from .._runtime.per_table import per_table
 from .barrier import State
@@ -83,12 +83,16 @@ def _violation(problem: Problem, tables: Tables, state: State) -> Array:
         m = problem.rescale(state.m, tables)  # the vanishing cells are not counted in its totals
         values = at(m)
         residuals, rows = residuals_of(values), len(values) - held_at_aim
-        noise = xp.broadcast_to(written.noise, rows)[:, None]
-        if problem.argument != "probabilities":
-            noise = noise * xp.maximum(tables.size, 1.0)
-        allowed = _change(problem, at, m, state.unit, values)
-        allowed = replaced(allowed, slice(rows), allowed[:rows] + noise)
-        return xp.where(residuals == 0, 0.0, abs(residuals) / allowed).max(0, initial=0.0)
+
+        def measured() -> Array:
+            noise = xp.broadcast_to(written.noise, rows)[:, None]
+            if problem.argument != "probabilities":
+                noise = noise * xp.maximum(tables.size, 1.0)
+            allowed = _change(problem, at, m, state.unit, values)
+            allowed = replaced(allowed, slice(rows), allowed[:rows] + noise)
+            return xp.where(residuals == 0, 0.0, abs(residuals) / allowed).max(0, initial=0.0)
+
+        return measured() if maybe_any(residuals != 0) else xp.zeros(m.shape[-1])
 
     if problem.written is not None or problem.slacks:
         return in_nudges()

@@ -136,15 +136,13 @@ def frame_at(
     first = problem.blocks.slots if problem.in_blocks else 0
     lengths = xp.sqrt(dot(rows[first:], rows[first:]))
     frame = Frame(problem.strata, root, stretch, along, share, values, lengths)
-    if not problem.in_blocks:
-        frame = frame.with_rows(
-            rows[:own], problem.rank if problem.rank < problem.rows else None, careful
-        )
-    else:
+    if problem.in_blocks:
         layer = BlockNormals.of(problem.blocks, rows[:first], frame.keep_totals, careful)
         if problem.blocks.spanning is not None:
             layer = KeepingTotals.of(layer, stretch, careful)
         values = problem.blocks.unexplained(values)
         frame = frame._replace(values=values, layers=(layer,), couplings=(None,))
-        frame = frame.with_rows(rows[first:own], None, careful) if first < own else frame
+    if first < own or not (problem.in_blocks or problem.has_statistic):  # there is always a layer
+        redundant = not problem.in_blocks and problem.rank < problem.rows
+        frame = frame.with_rows(rows[first:own], problem.rank if redundant else None, careful)
     return frame.with_rows(rows[own:], None, careful) if problem.has_statistic else frame

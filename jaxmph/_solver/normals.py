@@ -98,9 +98,8 @@ class BlockNormals(NamedTuple):
     def of(cls, blocks: Blocks, rows: Gradients, project: Project, careful: bool) -> "BlockNormals":
         """``rows`` (slots, variables, B) overlays the blocks' gradients."""
         variables, width = rows.shape[1:]
-        whole = blocks.split(rows)
-        own = blocks.split(project(rows)) if blocks.holds_strata else whole
-        local = DenseNormals.of(own, xp.sqrt(dot(whole, whole)), _as_it_is, None, careful)
+        own = blocks.split(project(rows) if blocks.holds_strata else rows)
+        local = DenseNormals.of(own, xp.sqrt(blocks.sums(rows * rows)), _as_it_is, None, careful)
         columns = xp.broadcast_to(blocks.span[:, :, None], (*blocks.span.shape, width))
         columns = blocks.by_row(local.whiten(blocks.by_slot(columns)))
         freed = DenseNormals.of(columns, xp.zeros_like(columns[:, 0]), _as_it_is, None, careful)

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from .. import _tolerances as tol
 from .._runtime.arrays import record, static
-from .._runtime.namespace import xp
+from .._runtime.namespace import on_numpy, xp
 
 
 @record
@@ -75,6 +75,12 @@ class Blocks:
         others = variables - x.shape[-2]
         return xp.concatenate([x, xp.zeros((*leading, others, width))], -2) if others else x
 
+    def sums(self, x: Array) -> Array:
+        """From (..., variables, B) to (..., count * B)."""
+        if on_numpy() and self.arrangement is None and x.shape[-2:] == (self.count * self.size, 1):
+            return x.reshape(*x.shape[:-2], self.count, self.size) @ xp.ones(self.size)
+        return self.split(x).sum(-2)
+
     def by_slot(self, x: Array) -> Array:
         """From (..., rows, B) to (..., slots, count * B)."""
         return x.reshape(*x.shape[:-2], self.slots, self.count * x.shape[-1])
@@ -90,8 +96,8 @@ class Blocks:
 
     def explains(self, slopes: Array, gradients: Array, change: Array) -> Array:
         """For each row: is its true slope along a change that of its overlaid gradient?"""
-        terms, slopes = self.split(gradients * change), self.by_slot(slopes)
-        stray = abs(slopes - terms.sum(-2)) > tol.SAME_SLOPE * abs(terms).sum(-2)
+        terms, slopes = gradients * change, self.by_slot(slopes)
+        stray = abs(slopes - self.sums(terms)) > tol.SAME_SLOPE * self.sums(abs(terms))
         # Rounding in other blocks may have been laid over a slot that is not used.
         return self.by_row(~stray | (slopes == 0))
 
