@@ -48,17 +48,17 @@ class Verdicts(NamedTuple):
 Found = TypeVar("Found", Bounds, Verdicts)
 
 
-@one_job()
 def interval(solved: AnySolved, statistic: Asked, method: Method, level: float) -> Interval:
     statistic = solved.first.setup.pinned(statistic)
-    found = solved.gather(lambda fit: bounds(fit, statistic, method, level))
+    with one_job(len(solved)):
+        found = solved.gather(lambda fit: bounds(fit, statistic, method, level))
     return Interval(level=level, **_presented(found, solved, statistic, method, "intervals"))
 
 
-@one_job()
 def test(solved: AnySolved, statistic: Asked, value: ArrayLike, method: Method) -> Test:
     statistic = solved.first.setup.pinned(statistic)
-    found = solved.gather(lambda fit: verdicts(fit, statistic, value, method))
+    with one_job(len(solved)):
+        found = solved.gather(lambda fit: verdicts(fit, statistic, value, method))
     if not solved.batch and method.test and np.isinf(found.statistic).any():
         warn(
             f"the data rule out the value {value} altogether; check that it is within the "

@@ -27,6 +27,7 @@ class Job(NamedTuple):
     name: uuid.UUID
     blocks: int = 1  # that are like the present one
     simulation: bool = False
+    tables: int = 1  # in its batch, of which a later stage may see only a few
 
     @classmethod
     def new(cls, blocks: int = 1, simulation: bool = False) -> "Job":
@@ -51,12 +52,12 @@ def block_of(job: Job) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def one_job() -> Iterator[None]:
+def one_job(tables: int = 1) -> Iterator[None]:
     """Whatever is solved in here is not a repetition, and shows its progress as one."""
     if _block.get():
         yield
         return
-    with block_of(Job.new()), watching():
+    with block_of(Job.new()._replace(tables=tables)), watching():
         yield
 
 
@@ -88,7 +89,7 @@ class Account:
         job, done = _block.get() or _Block(Job.new(), {})
         credits = self._credits
         self.repaid = self.repaid or sum(credits.copy().values()) - credits.get(job.name, 0) >= 1
-        least = BATCH_CREDIT if tables * job.blocks >= LARGE_BATCH else 0
+        least = BATCH_CREDIT if max(tables * job.blocks, job.tables) >= LARGE_BATCH else 0
         credit = max(credits.get(job.name, 0) + work, least)
         credits[job.name] = SIMULATION_CREDIT if job.simulation else credit
         done[self] = done.get(self, 0) + work
