@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 
-def seconds(job, clock=time.process_time, repeats=3):
+def seconds(job, clock=time.process_time, repeats=5):
     """The first run in wall time, and the best of the warm runs."""
     start = time.perf_counter()
     jax.block_until_ready(job())

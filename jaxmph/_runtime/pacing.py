@@ -15,7 +15,7 @@ T = TypeVar("T")
 CALLS = 100  # on NumPy, for a few tables each, take about as long as one compilation
 STEPS_FOR_A_CALL = 60  # of its loops; one that takes more counts for more
 NUMBERS_FOR_A_CALL = 2**19  # in the tables of a batch add the time of one such call
-LARGE_BATCH, BATCH_CREDIT = 1000, 1 / 2  # tables; the third such batch is compiled
+LARGE_BATCH, HUGE_BATCH = 1000, 20_000  # tables; the third such batch is compiled, or the second
 # The two routes differ in the last digits, so a key's results keep to one for as long as they can.
 SIMULATION_CREDIT = 1 / 10
 MOST_ACCOUNTS = 1024
@@ -89,7 +89,8 @@ class Account:
         job, done = _block.get() or _Block(Job.new(), {})
         credits = self._credits
         self.repaid = self.repaid or sum(credits.copy().values()) - credits.get(job.name, 0) >= 1
-        least = BATCH_CREDIT if max(tables * job.blocks, job.tables) >= LARGE_BATCH else 0
+        tables = max(tables * job.blocks, job.tables)
+        least = 1 if tables >= HUGE_BATCH else 1 / 2 if tables >= LARGE_BATCH else 0
         credit = max(credits.get(job.name, 0) + work, least)
         credits[job.name] = SIMULATION_CREDIT if job.simulation else credit
         done[self] = done.get(self, 0) + work
