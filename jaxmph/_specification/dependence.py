@@ -33,9 +33,8 @@ def dependence(
     weights = np.stack([np.ones(count), np.arange(count), rng.uniform(1, 2, count)])
     whole = probing.slopes(function, x, direction * weights[:, group])
     shape = whole.shape[1], count
-    found = sparse_matrix(
-        0.0, np.zeros(0, int), np.zeros(0, int), shape
-    )  # the slope along each group
+    none = np.zeros(0, int)
+    found = sparse_matrix(0.0, none, none, shape)  # the slope along each group
     unknown = whole.any(0)
     for modulus in MODULI:
         if passes <= 0 or (may_stay[unknown].all() and unknown.sum() < modulus):

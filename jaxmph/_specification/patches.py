@@ -14,7 +14,7 @@ from .dependence import dependence
 from .functions import Coefficients, Mapped, no_values
 from .limits import MOST_DERIVATIVES
 from .probes import Probes
-from .sparse import SparseRows, connected, sparse_matrix
+from .sparse import SparseRows, connected, first_columns, sparse_matrix
 
 FEW_STRATA = 16  # have their totals taken apart; more are joined to the patches
 WORTH_IT = 8  # times fewer passes than one for each component
@@ -64,7 +64,7 @@ def _found(
     pattern, unknown = dependence(function, probes.points[0], group, np.zeros(size, bool), size)
     if unknown.any():
         return None
-    first = np.append(pattern.indices, 0)[pattern.indptr[:-1]]
+    first = first_columns(pattern)
     read = np.diff(pattern.indptr) > 0
     first[~read] = np.arange(np.count_nonzero(~read)) % (group.max() + 1)  # anywhere will do
     pairs = [(np.repeat(first, np.diff(pattern.indptr)), pattern.indices)]

@@ -73,6 +73,11 @@ def ranks_within(group: np.ndarray) -> np.ndarray:
     return ranks
 
 
+def first_columns(pattern: DuckTyped) -> np.ndarray:
+    """Of each row of a sparse matrix; that of an empty row means nothing."""
+    return np.concatenate([pattern.indices, [0]])[pattern.indptr[:-1]]
+
+
 def connected(first: np.ndarray, second: np.ndarray, size: int) -> np.ndarray:
     """Number the groups of items that these pairs join, in the order of their first members.
 
@@ -103,13 +108,13 @@ def cheapest_grouping(pattern: DuckTyped, cost: Callable[[Grouping], float]) -> 
     pattern = pattern.tocsr()
     lengths, size = np.diff(pattern.indptr), pattern.shape[1]
     tie = np.repeat(np.arange(len(lengths)), lengths)
-    first = np.append(pattern.indices, 0)[pattern.indptr[:-1]]
+    first = first_columns(pattern)
 
     def up_to(longest: int) -> Grouping:
         used = lengths[tie] <= longest
         group = connected(first[tie[used]], pattern.indices[used], size)
         return Grouping(group, np.where((lengths > 0) & (lengths <= longest), group[first], -1))
 
-    distinct = np.unique(np.append(lengths, 0))
+    distinct = np.union1d(lengths, [0])
     octaves = np.ceil(2 * np.log2(distinct + 1))  # of half a doubling, so that few are tried
     return min(map(up_to, distinct[np.append(np.diff(octaves) > 0, True)]), key=cost)
