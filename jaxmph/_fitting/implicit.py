@@ -55,6 +55,19 @@ def _derivative(
 ) -> tuple[Solution, Solution]:
     (problem, block), (problem_change, block_change) = primals, tangents
     solution = solve_differentiably(problem, block, budget, sizes)
+    m_change, g2_change = _changes(problem, block, solution, problem_change, block_change)
+
+    def no_change(x: Array) -> Array:
+        return jnp.zeros_like(x) if x.dtype == float else jax.custom_derivatives.zero_from_primal(x)
+
+    return solution, jax.tree.map(no_change, solution)._replace(m=m_change, g2=g2_change)
+
+
+@jax.jit  # or a bare ``grad`` would compile each operation by itself
+def _changes(
+    problem: Problem, block: Block, solution: Solution, problem_change: Problem, block_change: Block
+) -> tuple[Array, Array]:
+    """Those of the fit and of its G²."""
     y, m, rate = tables_last((block.counts, solution.m, solution.rate))
     vanishing = vanishes(rate)
     y_change = jnp.where(vanishing, 0.0, tables_last(block_change.counts))  # zeros stay zero
@@ -90,9 +103,4 @@ def _derivative(
     def g2(y: Array, m: Array) -> Array:
         return deviance(y, fitted_counts(problem, y, m, rate))
 
-    def no_change(x: Array) -> Array:
-        return jnp.zeros_like(x) if x.dtype == float else jax.custom_derivatives.zero_from_primal(x)
-
-    return solution, jax.tree.map(no_change, solution)._replace(
-        m=tables_first(m_change), g2=jax.jvp(g2, (y, m), (y_change, m_change))[1]
-    )
+    return tables_first(m_change), jax.jvp(g2, (y, m), (y_change, m_change))[1]
