@@ -10,7 +10,7 @@ from jaxtyping import PyTree
 
 from .. import _tolerances as tol
 from .._fitting.point import Neighbourhood
-from .._runtime.arrays import maybe_any
+from .._runtime.arrays import maybe_any, record
 from .._runtime.namespace import either, scan, xp
 from .._runtime.per_table import per_direction, per_table
 from .._solver.equations import (
@@ -19,7 +19,6 @@ from .._solver.equations import (
     jacobian_of,
     slope_of,
     values_at,
-    with_jacobian,
 )
 from .._solver.linalg import apply, dot
 from .._solver.normals import DenseNormals, Terms
@@ -97,12 +96,14 @@ def _flags(
     return either(matter, find, lambda: [xp.zeros(leverage.shape, bool)] * 3)
 
 
-def _overlaid(patches: Patches, x: Array, reverse: bool = True) -> Array:
-    return with_jacobian(lambda x: patches.blocks.overlaid(patches.local(x)), reverse)(x)[1]
+@record
+class _Overlaid:
+    """The local part of a statistic, summed slot by slot."""
 
+    patches: Patches
 
-def _overlaid_forwards(patches: Patches, x: Array) -> Array:
-    return _overlaid(patches, x, reverse=False)
+    def __call__(self, x: Array) -> Array:
+        return self.patches.blocks.overlaid(self.patches.local(x))
 
 
 def sums_by_patch(
@@ -113,7 +114,7 @@ def sums_by_patch(
     problem, frame, blocks = near.problem, near.frame, patches.blocks
     scale, support = problem.scale(near.tables), near.fitted > 0
     x = (near.point.m * scale)[: problem.cells]
-    overlaid = per_table(_overlaid if reverse else _overlaid_forwards, patches)(x)
+    overlaid = per_table(jacobian_of(reverse), _Overlaid(patches))(x)[1]
     gradients = _with_slacks(near, overlaid) * scale
     shared = over_gradients(lambda rows: rows, near, patches.shared, reverse)
     u, of_shared = gradients * frame.stretch, sums_of(near, variation, shared)

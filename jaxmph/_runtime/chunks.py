@@ -103,15 +103,15 @@ def map_selected(function: Callable[[Any], T], data: PyTree, selected: Array, si
         return xp.full((size, *x.shape[:-1]), np.nan if x.dtype == float else 0, x.dtype)
 
     if on_numpy():
-        whole = []
-        for rows in _chunks(selected, sizes.at_once):
-            found = function(_columns(data, rows))
-            whole = whole or [jax.tree.map(blank, found)]
-            _put(whole, rows, found)
-        if whole:
-            return whole[0]
-        zeros = jax.tree.map(lambda x: np.zeros((*x.shape[1:], 1), x.dtype), data)
-        return jax.tree.map(blank, function(zeros))
+        chunks = _chunks(selected, sizes.at_once)
+        if not chunks:  # a table of zeros shows the shapes
+            zeros = jax.tree.map(lambda x: np.zeros((*x.shape[1:], 1), x.dtype), data)
+            return jax.tree.map(blank, function(zeros))
+        found = [function(_columns(data, rows)) for rows in chunks]
+        whole = jax.tree.map(blank, found[0])
+        for rows, columns in zip(chunks, found, strict=True):
+            _put(whole, rows, columns)
+        return whole
     function = jax.jit(function)  # so that finding the shapes does not trace it again
     chunk = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((*x.shape[1:], min(size, sizes.width)), x.dtype), data

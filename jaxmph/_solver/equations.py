@@ -111,3 +111,10 @@ def jacobian_of(reverse: bool) -> Callable[[Function, Array], tuple[Array, Array
 def values_at(function: Function, x: Array) -> Array:
     """For a chunk of tables."""
     return per_table(value_of, function)(x)
+
+
+def _no_values(x: Array) -> Array:
+    return x[:0]
+
+
+no_values = jax.tree_util.Partial(_no_values)

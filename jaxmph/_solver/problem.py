@@ -4,15 +4,13 @@ import dataclasses
 from collections.abc import Callable
 from typing import Literal
 
-import equinox as eqx
-import jax
 import numpy as np
 from jax import Array
 from jaxtyping import Float
 
 from .._runtime.arrays import AnyArray, Values, Variables, array_module, record, static
 from .._runtime.per_table import per_direction, per_table
-from .equations import Equations, Function, with_jacobian
+from .equations import Equations, Function, no_values, with_jacobian
 from .kinks import Smoothness
 from .likelihood import Tables
 from .sampling import Sampling
@@ -68,9 +66,7 @@ class AtEnd:
     """The same at the value where a test of it reaches the tables' critical value."""
 
     statistic: Function
-    test: Callable[["Problem", Tables, Variables], tuple[Values, Variables]] = eqx.field(
-        static=True
-    )
+    test: Callable[["Problem", Tables, Variables], tuple[Values, Variables]] = static()
 
 
 @record
@@ -164,7 +160,7 @@ class Problem(Sampling):
         """The saturated model under the same plan."""
         return dataclasses.replace(
             self.with_slacks(0),
-            constraints=jax.tree_util.Partial(_no_constraints),
+            constraints=no_values,
             needed=np.zeros(self.cells, bool),
             rows=0,
             rank=0,
@@ -262,7 +258,3 @@ def _overlaid(equations: Equations, blocks: Blocks, x: Array, *piece: Array) -> 
         lambda x: blocks.overlaid(equations.residuals(x, *piece)), equations.reverse
     )
     return equations.residuals(x, *piece), overlaid(x)[1]
-
-
-def _no_constraints(x: Array) -> Array:
-    return x[:0]

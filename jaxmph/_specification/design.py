@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -40,17 +40,11 @@ class SparseColumn(NamedTuple):
     values: np.ndarray | float = 1.0
 
 
-def _listed(column: ArrayLike) -> SparseColumn:
-    values = np.ravel(column)
-    return SparseColumn(len(values), np.arange(len(values)), values)
-
-
-def matrix_of(columns: Iterable[SparseColumn | ArrayLike]) -> DuckTyped:
-    """X from its columns: a NumPy matrix or, if it has many, a sparse one."""
-    columns = list(columns)
-    if not any(isinstance(column, SparseColumn) for column in columns):
-        return read_design(np.column_stack([np.ravel(cast(ArrayLike, each)) for each in columns]))
-    listed = [each if isinstance(each, SparseColumn) else _listed(each) for each in columns]
+def matrix_of(columns: Iterable[DuckTyped]) -> DuckTyped:
+    """X from columns that are all arrays or all sparse. Only many sparse ones stay sparse."""
+    listed = list(columns)
+    if not any(isinstance(column, SparseColumn) for column in listed):
+        return read_design(np.column_stack([np.ravel(column) for column in listed]))
     shape, counts = (listed[0].length, len(listed)), [len(each.rows) for each in listed]
     require_design_room(*shape, entries=sum(counts))
     places = np.concatenate([each.rows for each in listed]), np.repeat(range(len(listed)), counts)

@@ -186,10 +186,3 @@ class Mapped(eqx.Module):
 
     def __call__(self, x: Array) -> Array:
         return jnp.asarray(self.matrix(self.function(x)))
-
-
-def _no_values(x: Array) -> Array:
-    return x[:0]
-
-
-no_values = jax.tree_util.Partial(_no_values)

@@ -6,12 +6,12 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from .._runtime.arrays import record
-from .._solver.equations import Function
+from .._solver.equations import Function, no_values
 from .._solver.problem import Problem
 from .._solver.structure import Blocks
 from .blocking import lay_out
 from .dependence import dependence
-from .functions import Coefficients, Mapped, no_values
+from .functions import Coefficients, Mapped
 from .limits import MOST_DERIVATIVES
 from .probes import Probes
 from .sparse import SparseRows, connected, first_columns, sparse_matrix

@@ -6,11 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._errors import InputError
-from .._solver.equations import Function
+from .._solver.equations import Function, no_values
 from .._solver.kinks import Smoothness
 from .._solver.problem import Geometry
 from .design import Design, Names
-from .functions import no_values
 
 
 class Statistic(NamedTuple):
