@@ -14,8 +14,8 @@ from ._api.parametric import Parametric
 from ._errors import FitError, FitWarning, InputError, InputWarning
 from ._inference.results import ChiBar, Comparison, Interval, Profile, Test
 from ._simulation.bootstrap import Bootstrap
-from ._simulation.experiment import Interrupted
 from ._simulation.study import Study
+from ._simulation.workers import Interrupted
 from ._solver.status import Status
 from ._tables.plan import Plan
 from ._tables.table import Table

@@ -1,8 +1,10 @@
 import jax
 import pytest
+import stand_in
 
-from jaxmph._runtime import stages
+from jaxmph._runtime import devices, stages
 
+stand_in.make_devices()
 _compilations = []
 jax.monitoring.register_event_duration_secs_listener(
     lambda event, _, **__: _compilations.append(event) if "backend_compile" in event else None
@@ -14,6 +16,16 @@ def compilations():
     """A list that grows by one at every compilation."""
     _compilations.clear()
     return _compilations
+
+
+@pytest.fixture
+def gpu():
+    """The machine's GPUs, or else two stand-ins with so little memory that blocks are short."""
+    if devices.accelerators():
+        yield devices.accelerators()
+    else:
+        with stand_in.gpus(2, memory=2**27) as found:
+            yield found
 
 
 ROUTES = ["numpy", "compiled"]

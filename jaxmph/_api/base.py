@@ -9,15 +9,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._errors import InputError
+from .._fitting.apart import AnySolved
 from .._fitting.failures import report_failures, require_solved
 from .._fitting.solve import solve
-from .._fitting.solved import AnySolved, Solved
+from .._fitting.solved import Solved
 from .._inference.methods import read_method
 from .._options import BUDGET, read_budget, read_count, read_key
 from .._runtime.arrays import DuckTyped, Key, is_traced
+from .._runtime.parts import GivenDevice
 from .._simulation.bootstrap import Bootstrap, bootstrap
-from .._simulation.experiment import Workers
 from .._simulation.study import Questions, Study, study
+from .._simulation.workers import Workers
 from .._specification.setup import Setup
 from .._tables.counts import Counts, read_counts
 from .._tables.plan import Plan
@@ -38,7 +40,12 @@ class BaseModel(eqx.Module):
     def _set_up(self, counts: Counts) -> Setup: ...
 
     def fit(
-        self, y: ArrayLike, *, start: ArrayLike | None = None, max_iterations: int = BUDGET
+        self,
+        y: ArrayLike,
+        *,
+        start: ArrayLike | None = None,
+        device: GivenDevice = None,
+        max_iterations: int = BUDGET,
     ) -> Fit:
         """Fit one table. This also works under ``jax.jit``, ``jax.vmap`` and ``jax.grad``.
 
@@ -48,6 +55,8 @@ class BaseModel(eqx.Module):
             Counts of any shape: an array, a ``Table``, or a pandas or xarray object.
         start
             Counts or probabilities of that shape, to try as well as the usual starts.
+        device
+            "cpu", "gpu" or JAX devices. By default only a long job goes to a GPU.
         max_iterations
             The budget of each start.
 
@@ -56,18 +65,25 @@ class BaseModel(eqx.Module):
         Fit
             The maximum-likelihood fit. If there is none, ``FitError`` is raised.
         """
-        return Fit(solve_model(self, y, max_iterations, start=start))
+        return Fit(solve_model(self, y, max_iterations, start=start, device=device))
 
     def fit_many(
-        self, ys: ArrayLike, *, start: ArrayLike | None = None, max_iterations: int = BUDGET
+        self,
+        ys: ArrayLike,
+        *,
+        start: ArrayLike | None = None,
+        device: GivenDevice = None,
+        max_iterations: int = BUDGET,
     ) -> Fit:
         """Fit each table of ``ys``, an array of shape (tables, *table) or a list of tables.
 
         Every field of the ``Fit`` has that leading axis. A table that fails gets its status and
-        NaN results.
+        NaN results. The fields are JAX arrays if ``ys`` is one. The options are those of ``fit``.
         """
-        fits = Fit(solve_model(self, ys, max_iterations, batch=True, start=start))
-        report_failures(fits.status, True, "tables")
+        solved = solve_model(self, ys, max_iterations, batch=True, start=start, device=device)
+        fits = Fit(solved)
+        if solved.any_failed():
+            report_failures(fits.status, True, "tables")
         return fits
 
     def bootstrap(
@@ -81,6 +97,7 @@ class BaseModel(eqx.Module):
         source: str = "fitted",
         threads: int | None = None,
         client: DuckTyped = None,
+        device: GivenDevice = None,
         progress: bool | None = None,
         max_iterations: int = BUDGET,
     ) -> Bootstrap:
@@ -96,6 +113,8 @@ class BaseModel(eqx.Module):
             Draw from the "fitted" table, or from the "observed" one, which gives no p-value.
         threads, client
             How many threads to use (by default all), or a Dask client to use instead.
+        device
+            "cpu", "gpu" or JAX devices. By default only a long run goes to a GPU.
         progress
             Whether to show a bar; by default long runs do on a terminal or in a notebook.
 
@@ -112,7 +131,7 @@ class BaseModel(eqx.Module):
             key=np.asarray(read_key(key)),
             test=test,
             source=source,
-            workers=Workers(threads, client, progress),
+            workers=Workers(threads, client, progress, device),
         )
 
     def study(
@@ -130,6 +149,7 @@ class BaseModel(eqx.Module):
         summary: Callable[[Fit], Mapping] | None = None,
         threads: int | None = None,
         client: DuckTyped = None,
+        device: GivenDevice = None,
         progress: bool | None = None,
         max_iterations: int = BUDGET,
     ) -> Study:
@@ -169,18 +189,24 @@ class BaseModel(eqx.Module):
             Questions(statistic, chosen, value, level, own),
             replicates=read_count(replicates, "replicates"),
             key=np.asarray(read_key(key)),
-            workers=Workers(threads, client, progress),
+            workers=Workers(threads, client, progress, device),
             budget=read_budget(max_iterations),
         )
 
 
 def solve_model(
-    model: BaseModel, y: object, max_iterations: int, *, batch: bool = False, start: object = None
+    model: BaseModel,
+    y: object,
+    max_iterations: int,
+    *,
+    batch: bool = False,
+    start: object = None,
+    device: GivenDevice = None,
 ) -> AnySolved:
     """Read the counts, set the model up for them, and solve. One table that fails raises."""
     budget, counts = read_budget(max_iterations), read_counts(y, batch=batch)
     setup = type(model)._set_up(model, counts)  # an Equinox bound method would cost 20 µs
-    solved = solve(setup, counts, budget, start)
+    solved = solve(setup, counts, budget, start, device)
     if not batch:
         require_solved(solved.first)
     return solved
@@ -194,7 +220,7 @@ def on_host(solved: AnySolved, action: str) -> AnySolved:
     return solved.on_host() if isinstance(solved, Solved) else solved
 
 
-def _summary_of_fits(summary: Callable[[Fit], Mapping], solved: Solved) -> Mapping:
+def _summary_of_fits(summary: Callable[[Fit], Mapping], solved: AnySolved) -> Mapping:
     return summary(Fit(solved))
 
 

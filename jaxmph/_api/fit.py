@@ -9,7 +9,8 @@ import numpy as np
 from jaxtyping import Float
 
 from .._errors import InputError
-from .._fitting.solved import AnySolved, Solved
+from .._fitting.apart import AnySolved
+from .._fitting.solved import Solved
 from .._inference import estimates
 from .._inference.fields import CELLS, Fields, only_table, setup_of
 from .._options import check_choice
@@ -74,7 +75,7 @@ class Fit(Fields):
         def compute(fit: Solved) -> AnyArray:
             statistic = fit.setup.quantity(of) if isinstance(of, str) else fit.setup.statistic(of)
             size = math.prod(statistic.shape)
-            if size * max(size, fit.setup.layout.size) * len(fit) > MOST_COVARIANCES:
+            if size * max(size, fit.setup.layout.size) * len(self._solved) > MOST_COVARIANCES:
                 raise InputError(
                     f"a {size} by {size} covariance matrix for each table is too large; use the "
                     "standard errors, or pass a function with fewer components"

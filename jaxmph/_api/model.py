@@ -14,6 +14,7 @@ from .._inference.methods import CRESSIE_READ, UNIT_RANGE, Transformation, read_
 from .._inference.results import ChiBar, Comparison, Interval, Profile, Test
 from .._options import BUDGET, read_budget, read_count, read_key
 from .._runtime.arrays import DuckTyped, Key
+from .._runtime.parts import GivenDevice
 from .._specification.combining import combine
 from .._specification.design import GivenDesign, NamedColumns, read_covariates, read_design
 from .._specification.posing import Specification, set_up
@@ -155,11 +156,13 @@ class Model(BaseModel):
         power: float = CRESSIE_READ,
         transform: Transformation = None,
         bounds: tuple[float, float] = UNIT_RANGE,
+        device: GivenDevice = None,
         max_iterations: int = BUDGET,
     ) -> Interval:
         """``interval`` for each table of ``ys``; the ends have shape (tables, *statistic)."""
         chosen = read_method(method, alternative, power, transform, bounds)
-        solved = on_host(solve_model(self, ys, max_iterations, batch=True), "an interval or test")
+        solved = solve_model(self, ys, max_iterations, batch=True, device=device)
+        solved = on_host(solved, "an interval or test")
         return intervals.interval(solved, statistic, chosen, level)
 
     def test(
@@ -195,11 +198,13 @@ class Model(BaseModel):
         power: float = CRESSIE_READ,
         transform: Transformation = None,
         bounds: tuple[float, float] = UNIT_RANGE,
+        device: GivenDevice = None,
         max_iterations: int = BUDGET,
     ) -> Test:
         """``test`` for each table of ``ys``; the fields have shape (tables, *statistic)."""
         chosen = read_method(method, alternative, power, transform, bounds)
-        solved = on_host(solve_model(self, ys, max_iterations, batch=True), "an interval or test")
+        solved = solve_model(self, ys, max_iterations, batch=True, device=device)
+        solved = on_host(solved, "an interval or test")
         return intervals.test(solved, statistic, value, chosen)
 
     def profile(

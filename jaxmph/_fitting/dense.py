@@ -1,12 +1,11 @@
 """Fit tables on the variables of a setup, as they stand."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
 from .. import _tolerances as tol
 from .._runtime.arrays import RowFlags, Rows, array_module, is_traced, maybe_any
+from .._runtime.pooling import pooled
 from .._solver.kinks import Smoothness
 from .._solver.likelihood import Parameters
 from .._solver.parametric import solve_parametric
@@ -16,7 +15,7 @@ from .._solver.status import Status
 from .._solver.strata import with_totals
 from .._specification.setup import Setup
 from .implicit import solve_differentiably
-from .kernels import Attempt, run_kernel, run_solver, sizes_for
+from .kernels import Attempt, every_row, run_kernel, run_solver, sizes_for
 from .regularity import is_singular
 from .solved import Solved
 
@@ -38,7 +37,7 @@ def attempt_fit(
         block = jax.tree.map(lambda x: array_module(x).pad(x, [(0, 0), (0, problem.slacks)]), block)
     if not (is_traced(block) or setup.traced):
         return run_solver(problem, block, batch, budget=budget)
-    sizes = sizes_for(problem, batch)
+    sizes = sizes_for(problem, batch, block)
     return Attempt(problem, block, solve_differentiably(problem, block, budget, sizes))
 
 
@@ -50,9 +49,8 @@ def conclude(setup: Setup, attempt: Attempt, batch: bool, budget: int) -> Solved
 
 
 def _fit_parameters(setup: Setup, y: Rows, batch: bool, budget: int) -> Solved:
-    every = np.ones(len(y), bool)
     solution, theta = run_kernel(
-        solve_parametric, (setup.problem,), y, every, batch, (budget,), needs_jax=True
+        solve_parametric, (setup.problem,), y, every_row(y), batch, (budget,), needs_jax=True
     )
     return Solved(setup, y, solution, batch, budget, Parameters(theta))
 
@@ -67,23 +65,21 @@ def unless_singular(attempt: Attempt, batch: bool) -> Solution:
     selected = (solution.iterations >= CREEPING) | (solution.g2 < tol.ZERO_G2)
     if problem.smoothness != Smoothness():  # a corner can be reached at once
         selected = array_module(selected).ones_like(selected)
-    if not maybe_any(selected):
-        return solution
-    data = block.counts, solution
+    data = block.counts, solution, selected
     if is_traced((problem, data)):
         problem, data = jax.lax.stop_gradient((problem, data))
-        return failing(solution, _singular(problem, data, batch), Status.SINGULAR)
-    singular, rows = np.zeros(len(selected), bool), np.flatnonzero(selected)
-    singular[rows] = _singular(problem, jax.tree.map(lambda x: x[rows], data), batch)
-    return failing(solution, singular, Status.SINGULAR) if singular.any() else solution
+    none = array_module(selected).zeros_like(selected)
+    singular = pooled(lambda _, data: _singular(problem, *data, batch), none, data, selected)
+    return solution if singular is none else failing(solution, singular, Status.SINGULAR)
 
 
-def _singular(problem: Problem, data: tuple[Any, Solution], batch: bool) -> RowFlags:
-    y, solution = data
+def _singular(
+    problem: Problem, y: Rows, solution: Solution, selected: RowFlags, batch: bool
+) -> RowFlags:
     gave_up = (solution.unfinished >= 0) & (solution.status == Status.ITERATION_LIMIT)
-    selected = (solution.status == Status.CONVERGED) | gave_up
+    selected = selected & ((solution.status == Status.CONVERGED) | gave_up)
     # Zeros can take a constraint's slope away. If the data are the fit, p is 1 on any df.
-    selected &= ~((solution.g2 < tol.ZERO_G2) & (y[:, : problem.cells] == 0).any(1))
+    selected = selected & ~((solution.g2 < tol.ZERO_G2) & (y[:, : problem.cells] == 0).any(1))
     if not maybe_any(selected):
         return selected
     return run_kernel(is_singular, (problem,), (y, solution.m, solution.rate), selected, batch)
@@ -91,7 +87,7 @@ def _singular(problem: Problem, data: tuple[Any, Solution], batch: bool) -> RowF
 
 def generic_fit(fit: Solved) -> Solved:
     """The fit of a table with no zeros and no ties, and the totals of one that was solved."""
-    layout, y = fit.setup.layout, fit.y[[fit.converged.argmax()]]
+    layout, y = fit.setup.layout, np.asarray(fit.y[fit.converged.argmax()])[None]
     generic = (y + (y.mean() or 1.0)) * np.random.default_rng(0).uniform(0.5, 1.5, y.shape)
     sampled = layout.totals(y)[0] > 0
     return fit_rows(

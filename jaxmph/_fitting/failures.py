@@ -14,9 +14,9 @@ UNCERTIFIED = (
 
 def report_failures(status: AnyArray, batch: bool, what: str) -> None:
     """Raise for one table, and warn once for a batch."""
-    if is_traced(status) or not status.any():
+    if is_traced(status) or not (status := np.asarray(status)).any():
         return
-    codes, counts = np.unique(np.asarray(status)[status != Status.CONVERGED], return_counts=True)
+    codes, counts = np.unique(status[status != Status.CONVERGED], return_counts=True)
     if not batch:
         raise FitError(Status(codes[0]).message)
     causes = "; ".join(

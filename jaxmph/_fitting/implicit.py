@@ -42,7 +42,7 @@ def solve_differentiably(problem: Problem, block: Block, budget: int, sizes: Siz
             found = jax.vmap(solve_all, axes)(problem, block)
         else:
             merged = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), block)
-            found = solve_differentiably(problem, merged, budget, sizes_for(problem))
+            found = solve_differentiably(problem, merged, budget, sizes_for(problem, True, merged))
             found = jax.tree.map(lambda x: x.reshape(size, -1, *x.shape[1:]), found)
         return found, jax.tree.map(lambda _: True, found)
 

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
 from .._options import BUDGET
 from .._runtime.arrays import RowFlags, Rows
-from .._runtime.blocks import Sizes, block_sizes, over_blocks
+from .._runtime.blocks import Sizes, block_sizes
 from .._runtime.chunks import map_selected
+from .._runtime.devices import resident
 from .._runtime.stages import stage
 from .._solver.pieces import solve
 from .._solver.problem import Problem
@@ -29,9 +31,8 @@ class Attempt(NamedTuple):
         return point_of(self.block.counts, self.solution)._replace(piece=self.block.piece)
 
 
-def sizes_for(problem: Problem, batch: bool = True) -> Sizes:
-    variables, numbers = problem.footprint
-    return block_sizes(variables, numbers) if batch else Sizes(1, 1, numbers)
+def sizes_for(problem: Problem, batch: bool, *arrays: PyTree) -> Sizes:
+    return block_sizes(*problem.footprint, batch, (problem, arrays))
 
 
 @stage("kernel", "sizes", "options")
@@ -54,13 +55,10 @@ def run_kernel(
 
     The first of ``shared`` is the problem. Options are compiled in.
     """
-    sizes = sizes_for(shared[0], batch)
+    sizes = sizes_for(shared[0], batch, data)
+    sizes = sizes if needs_jax else sizes.for_quick_work
     how = {"kernel": kernel, "sizes": sizes, "options": options, "needs_jax": needs_jax}
-
-    def job(data: PyTree, selected: RowFlags) -> PyTree:
-        return _map_tables(shared, data, selected, busy=selected, **how)
-
-    return over_blocks(job, data, selected, sizes.portion)
+    return _map_tables(shared, data, selected, busy=selected, **how)
 
 
 def run_solver(
@@ -71,13 +69,13 @@ def run_solver(
     budget: int = BUDGET,
     restart: bool = True,
 ) -> Attempt:
-    sizes = sizes_for(problem, batch)
+    sizes = sizes_for(problem, batch, block)
+    selected = every_row(block.counts) if selected is None else selected
+    return Attempt(problem, block, solve(problem, block, selected, budget, sizes, restart))
 
-    def job(block: Block, selected: RowFlags) -> Solution:
-        return solve(problem, block, selected, budget, sizes, restart)
 
-    selected = np.ones(len(block.counts), bool) if selected is None else selected
-    return Attempt(problem, block, over_blocks(job, block, selected, sizes.portion))
+def every_row(rows: Rows) -> RowFlags:
+    return (jnp if resident() else np).ones(len(rows), bool)
 
 
 def point_of(counts: Rows, solution: Solution) -> Point:

@@ -6,40 +6,112 @@ from typing import Protocol
 import numpy as np
 
 from .._errors import InputError
-from .._runtime.arrays import Rows
+from .._runtime.arrays import AnyArray, Rows, is_traced
+from .._runtime.devices import Device, resident
 from .._runtime.pacing import one_job
+from .._runtime.parts import (
+    PEEK,
+    GivenDevice,
+    Workload,
+    as_block,
+    choose_devices,
+    divide,
+    read_device,
+)
 from .._runtime.threads import one_blas_thread
 from .._solver.strata import with_totals
 from .._specification.layers import warn_if_inconsistent
 from .._specification.setup import Setup
 from .._tables.cells import Cells
 from .._tables.counts import Counts, read_counts
+from .apart import AnySolved, Part, SolvedApart, run_parts
 from .dense import fit_rows
 from .kernels import Attempt
-from .solved import AnySolved, Solved, SolvedApart
+from .solved import Solved
 from .working_set import WorkingSet, fit_on_working_set, pays
 
 
 @one_job()
-def solve(setup: Setup, counts: Counts, budget: int, start: object = None) -> AnySolved:
+def solve(
+    setup: Setup, counts: Counts, budget: int, start: object = None, device: GivenDevice = None
+) -> AnySolved:
     """A table that cannot be solved gets its status; nothing is raised for it."""
+    asked = read_device(device)
     if start is None and _on_working_set([setup], counts):
-        apart = solve_apart(setup, counts.listed(), budget)
+        require_cpu(asked)
+        apart = solve_apart(setup, counts.listed(), budget, counts.home)
         solved = apart if counts.batch else apart.first
-    elif setup.layout.complete:
-        y = setup.layout.variables(counts.full(), counts.batch)
-        solved = fit_rows(setup, y, counts.batch, budget, _read_start(setup, start, y))
-    else:
+    elif not setup.layout.complete:
         raise InputError(
             "a start cannot be given for a large table that is fitted through its margins"
         )
+    elif counts.traced or setup.traced or is_traced(start):
+        if asked is not None:
+            raise InputError("under jit, vmap or grad JAX chooses the device, so leave out device=")
+        y = setup.layout.variables(counts.full(), counts.batch)
+        solved = _fit(setup, y, counts.batch, budget, _read_start(setup, start, len(y)))
+    else:
+        solved = _solve_data(setup, counts, budget, start, asked)
     if len(solved) and not counts.traced:
-        warn_if_inconsistent(solved.first.setup, solved.first.y)
+        warn_if_inconsistent(solved.first.setup, solved.first.counts)
     return solved
 
 
-def solve_apart(setup: Setup, tables: Iterable[Cells], budget: int) -> SolvedApart:
-    return SolvedApart([fit_on_working_set([setup], table, budget)[0] for table in tables])
+def _solve_data(
+    setup: Setup, counts: Counts, budget: int, start: object, asked: tuple[Device, ...] | None
+) -> AnySolved:
+    """Tables that are not traced, in parts if they are many or go to an accelerator."""
+    layout, tables = setup.layout, counts.full()
+    layout.require_possible(tables, counts.batch)
+    starts = _read_start(setup, start, len(tables))
+    work = Workload(len(tables), layout.size, lambda: layout.gather(tables[:PEEK]))
+    division = divide(work, choose_devices(asked, work) if len(tables) else ())
+    keep = division.can_keep(len(tables), layout.size)
+    if not division.residences:
+        tables = np.asarray(tables)
+
+    def fit_part(first: int) -> Part:
+        residence = resident()
+
+        def cut(x: AnyArray) -> AnyArray:
+            if residence:
+                return as_block(x, first, residence)
+            return x[first : first + division.size].astype(float)
+
+        own = starts if starts is None or len(starts) == 1 else cut(starts)
+        solved = _fit(setup, layout.gather(cut(tables)), counts.batch, budget, own)
+        part = Part(solved, min(division.size, len(tables) - first), residence)
+        return part if keep and counts.batch else part.on_host()
+
+    if len(tables) <= division.size and not division.residences:
+        parts = [fit_part(0)]
+    else:
+        firsts = range(0, len(tables), division.size)
+        placed = [(first, division.residence(number)) for number, first in enumerate(firsts)]
+        parts = run_parts(fit_part, placed, len(tables))
+    whole = len(parts) == 1 and parts[0].residence is None and counts.home is None
+    return parts[0].solved if whole else SolvedApart(parts, counts.home)
+
+
+def _fit(setup: Setup, y: Rows, batch: bool, budget: int, start: Rows | None) -> Solved:
+    if start is not None:
+        start = with_totals(start, y, setup.layout.stratum, setup.probes.held)
+    return fit_rows(setup, y, batch, budget, start)
+
+
+def solve_apart(
+    setup: Setup, tables: Iterable[Cells], budget: int, home: Device | None = None
+) -> SolvedApart:
+    fits = (fit_on_working_set([setup], table, budget)[0] for table in tables)
+    return SolvedApart(list(map(Part.of, fits)), home)
+
+
+def require_cpu(asked: tuple[Device, ...] | None) -> None:
+    if asked:
+        raise InputError(
+            "a large sparse table is fitted on a working set of its cells, which is done only on "
+            "the CPU; leave out device="
+        )
 
 
 def solve_together(setups: Sequence[Setup], counts: Counts, budget: int) -> list[Solved]:
@@ -85,15 +157,15 @@ def _on_working_set(setups: Sequence[Setup], counts: Counts) -> bool:
     return all(pays(setup, counts) for setup in setups)
 
 
-def _read_start(setup: Setup, start: object, y: Rows) -> Rows | None:
-    """A user's starting table or tables as variables, with the totals that are imposed."""
+def _read_start(setup: Setup, start: object, tables: int) -> Rows | None:
+    """A user's starting table, or one for each of so many, as variables."""
     if start is None:
         return None
     if setup.problem.parametric:
         raise InputError("a Parametric model takes its start when it is made")
     layout, shape = setup.layout, np.shape(start)  # type: ignore
     given = read_counts(start, batch=len(shape) > len(layout.labels.shape), name="starting values")
-    if given.labels.shape != layout.labels.shape or len(given.tables) not in (1, len(y)):
+    if given.labels.shape != layout.labels.shape or len(given.tables) not in (1, tables):
         raise InputError(f"start has shape {shape}, but the table has shape {layout.labels.shape}")
-    values = layout.gather(given.full()).astype(float)
-    return with_totals(values, y, layout.stratum, setup.probes.held)
+    values = given.full()
+    return layout.gather(values if given.traced else np.asarray(values)).astype(float)

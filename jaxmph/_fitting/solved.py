@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from types import ModuleType
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -92,10 +92,13 @@ class Solved:
     def gather(self, compute: Callable[["Solved"], T]) -> T:
         return compute(self)
 
+    def any_failed(self) -> bool:
+        return not is_traced(self.solution.status) and maybe_any(self.solution.status)
+
     def rows(self, rows: np.ndarray) -> "Solved":
         """A batch, or one table if ``rows`` has no axis."""
         counts, solution, aim = jax.tree.map(
-            lambda x: x[rows.reshape(-1)], (self.counts, self.solution, self.aim)
+            lambda x: x.take(rows.reshape(-1), 0), (self.counts, self.solution, self.aim)
         )
         return Solved(self.setup, counts, solution, rows.ndim > 0, self.budget, aim)
 
@@ -104,7 +107,7 @@ class Solved:
         return Solved(setup, self.y, self.solution, self.batch, self.budget)
 
     def on_host(self) -> "Solved":
-        return self if self.xp is np else jax.tree.map(np.asarray, self)
+        return self if self.xp is np else jax.device_get(self)
 
     def per_table(
         self,
@@ -137,32 +140,3 @@ class Solved:
         return cls(
             setup.with_arrays(arrays) if arrays else setup, counts, solution, batch, budget, aim
         )
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True, eq=False)
-class SolvedApart:
-    """A batch of large tables, each on its own working set."""
-
-    tables: list[Solved]
-    batch: ClassVar[bool] = True
-
-    def __len__(self) -> int:
-        return len(self.tables)
-
-    @property
-    def first(self) -> Solved:
-        """It stands for the others in whatever depends only on the model."""
-        return self.tables[0]
-
-    def gather(self, compute: Callable[[Solved], T]) -> T:
-        """``compute`` gives a tree of arrays with a row for each table."""
-        return jax.tree.map(lambda *rows: np.concatenate(rows), *map(compute, self.tables))
-
-    def rows(self, rows: np.ndarray) -> "Solved | SolvedApart":
-        if not rows.size:
-            return self.first.rows(rows)
-        return SolvedApart([self.tables[row] for row in rows]) if rows.ndim else self.tables[rows]
-
-
-AnySolved = Solved | SolvedApart

@@ -8,7 +8,8 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, PyTree
 
 from .._errors import InputError
-from .._fitting.solved import AnySolved, Solved
+from .._fitting.apart import AnySolved, SolvedApart
+from .._fitting.solved import Solved
 from .._runtime.arrays import AnyArray, Rows, is_traced
 from .._solver.barrier import vanishes
 from .._specification.setup import Setup
@@ -260,7 +261,7 @@ def _present(solved: AnySolved, compute: Callable[[Solved], object]) -> PyTree:
         return jax.vmap(lambda each: _present(each, compute))(solved)
 
     def shown(x: AnyArray) -> AnyArray:
-        if not is_traced(x):
+        if not (is_traced(x) or (isinstance(solved, SolvedApart) and solved.home)):
             x = np.asarray(x).view()
             x.flags.writeable = False
         return x if solved.batch else x[0]

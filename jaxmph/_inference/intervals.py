@@ -8,16 +8,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._errors import InputError, InputWarning, warn
+from .._fitting.apart import AnySolved
 from .._fitting.dense import generic_fit
 from .._fitting.failures import report_failures, warn_unless_certified
 from .._fitting.solve import Refits
-from .._fitting.solved import AnySolved, Solved
+from .._fitting.solved import Solved
+from .._runtime.arrays import array_module, count_set, maybe_any
+from .._runtime.devices import resident, residing
 from .._runtime.pacing import one_job
+from .._runtime.pooling import on_cpu
 from .._runtime.progress import report
-from .._solver.status import Status
+from .._runtime.repeats import distinct
+from .._solver.likelihood import special_functions
+from .._solver.status import RUNNING, Status
 from .._specification.predictor import Asked, Statistic
 from . import estimates
-from .inversion import Ends, Inversion, Subject
+from .inversion import EVERY, Ends, Inversion, Subject, Which
 from .methods import Method
 from .results import Interval, Profile, Test
 
@@ -131,9 +137,10 @@ def _components(fit: Solved, function: Asked, method: Method) -> Iterator[_Compo
 
 def _require_variation(fit: Solved, statistic: Statistic, errors: np.ndarray) -> None:
     still = (errors == 0).any(0) & ~(errors > 0).any(0)
-    if not still.any():
+    if not maybe_any(still):
         return
-    constant = still & (estimates.estimate(generic_fit(fit), statistic).se[0] == 0)
+    with residing(None):
+        constant = np.asarray(still) & (estimates.estimate(generic_fit(fit), statistic).se[0] == 0)
     if constant.any():
         which = f"component {constant.argmax()} of " if statistic.shape else ""
         raise InputError(
@@ -144,28 +151,35 @@ def _require_variation(fit: Solved, statistic: Statistic, errors: np.ndarray) ->
 
 def _stacked(fit: Solved, function: Asked, components: list[Found]) -> Found:
     """A table that was not solved keeps the status of its fit."""
-    shape = len(fit), *fit.setup.statistic(function).shape
+    shape, xp = (len(fit), *fit.setup.statistic(function).shape), fit.xp
     components = [
-        each._replace(status=np.where(fit.converged, each.status, fit.solution.status))
+        each._replace(status=xp.where(fit.converged, each.status, fit.solution.status))
         for each in components
     ]
-    return jax.tree.map(lambda *columns: np.stack(columns, 1).reshape(shape), *components)
+    return jax.tree.map(lambda *columns: xp.stack(columns, 1).reshape(shape), *components)
 
 
 @np.errstate(all="ignore")
 def bounds(fit: Solved, function: Asked, method: Method, level: float) -> Bounds:
-    return _once_for_each(fit, lambda fit: _bounds(fit, function, method, level))
+    def find(fit: Solved) -> Bounds:
+        return _once_for_each(fit, lambda fit: _bounds(fit, function, method, level))
+
+    found = find(fit)
+    if resident():  # an accelerator finds only the plain ends
+        left = (found.status == RUNNING).reshape(len(fit), -1).any(1)
+        if count := count_set(left):
+            return on_cpu(lambda _, fit: find(fit), found, fit, left, count)
+    return found
 
 
 def _once_for_each(fit: Solved, find: Callable[[Solved], Found]) -> Found:
     """Small tables repeat, so take each distinct one once."""
-    if len(fit) < 2:
+    if len(fit) < 2 or resident():
         return find(fit)
-    keys = (fit.y * np.random.default_rng(0).random(fit.y.shape[1])).sum(1)
-    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-    if len(first) == len(fit) or not np.array_equal(fit.y[first[inverse]], fit.y):
+    firsts, repeats = distinct(fit.y)
+    if len(firsts) == len(fit):
         return find(fit)
-    return jax.tree.map(lambda x: x[inverse], find(fit.rows(first)))
+    return jax.tree.map(repeats.spread, find(fit.rows(firsts)))
 
 
 def _bounds(fit: Solved, function: Asked, method: Method, level: float) -> Bounds:
@@ -179,7 +193,7 @@ def _bounds(fit: Solved, function: Asked, method: Method, level: float) -> Bound
             values, status, connected = part.inversion.ends(z**2, wanted)
         else:  # a one-sided level under 1/2 puts the end on the far side of the estimate
             values, status, connected = part.inversion.ends(z**2, ~wanted)
-            values = np.where(wanted, values[:, ::-1], -values[:, ::-1])
+            values = fit.xp.where(wanted, values[:, ::-1], -values[:, ::-1])
         components.append(Bounds(part.estimate, values[:, 0], values[:, 1], connected, status))
     return _stacked(fit, function, components)
 
@@ -187,25 +201,27 @@ def _bounds(fit: Solved, function: Asked, method: Method, level: float) -> Bound
 def _wald_ends(part: _Component, method: Method, z: float, wanted: np.ndarray) -> Ends:
     forward, slope, inverse = method.transform
     centre, half = forward(part.estimate), z * part.se * slope(part.estimate)
-    values = np.stack([inverse(centre - half), inverse(centre + half)], 1)
-    defined = np.isfinite(centre + half)
+    xp = array_module(centre)
+    values = xp.stack([inverse(centre - half), inverse(centre + half)], 1)
+    defined = xp.isfinite(centre + half)
     return Ends(
-        np.where(defined[:, None], np.where(wanted, values, [-np.inf, np.inf]), np.nan),
-        np.where(defined, Status.CONVERGED, Status.UNDEFINED),
-        np.ones_like(defined),
+        xp.where(defined[:, None], xp.where(wanted, values, np.array([-np.inf, np.inf])), np.nan),
+        xp.where(defined, Status.CONVERGED, Status.UNDEFINED),
+        xp.ones_like(defined),
     )
 
 
 def _test_statistic(
-    part: _Component, method: Method, rows: np.ndarray, values: np.ndarray, for_p_value: bool
+    part: _Component, method: Method, rows: Which, values: np.ndarray, for_p_value: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The statistic and its status."""
     if part.inversion is not None:
         return part.inversion.tested(rows, values, for_p_value)
     estimate, se, (forward, slope, _) = part.estimate[rows], part.se[rows], method.transform
     z = (forward(estimate) - forward(values)) / (se * slope(estimate))
-    found = np.where(values == estimate, 0.0, z**2)
-    return found, np.where(np.isnan(found), Status.UNDEFINED, Status.CONVERGED)
+    xp = array_module(z)
+    found = xp.where(values == estimate, 0.0, z**2)
+    return found, xp.where(xp.isnan(found), Status.UNDEFINED, Status.CONVERGED)
 
 
 @np.errstate(all="ignore")
@@ -214,19 +230,18 @@ def verdicts(fit: Solved, function: Asked, value: ArrayLike, method: Method) -> 
 
 
 def _verdicts(fit: Solved, function: Asked, value: ArrayLike, method: Method) -> Verdicts:
-    from scipy.special import ndtr
-
-    values, rows = _read_values(value, fit.setup.statistic(function).shape), np.arange(len(fit))
-    components = []
+    values, xp = _read_values(value, fit.setup.statistic(function).shape), fit.xp
+    ndtr, components = special_functions(xp).ndtr, []
     for part, tested in zip(_components(fit, function, method), values, strict=True):
-        tested = np.full(len(rows), tested)
-        found, status = _test_statistic(part, method, rows, tested, for_p_value=True)
+        tested = xp.full(len(fit), tested)
+        found, status = _test_statistic(part, method, EVERY, tested, for_p_value=True)
         centre = part.estimate if part.inversion is None else part.inversion.centre
-        z = np.where(found == 0, 0.0, np.sign(centre - tested) * np.sqrt(found))
-        tails = {"two-sided": 2 * ndtr(-abs(z)), "less": ndtr(z), "greater": ndtr(-z)}
-        components.append(
-            Verdicts(part.estimate, tested, found, z, tails[method.alternative], status)
-        )
+        z = xp.where(found == 0, 0.0, xp.sign(centre - tested) * xp.sqrt(found))
+        if method.alternative == "two-sided":
+            p_value = 2 * ndtr(-abs(z))
+        else:
+            p_value = ndtr(z if method.alternative == "less" else -z)
+        components.append(Verdicts(part.estimate, tested, found, z, p_value, status))
     return _stacked(fit, function, components)
 
 

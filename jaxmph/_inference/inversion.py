@@ -11,11 +11,12 @@ from .._fitting.dense import unless_singular
 from .._fitting.kernels import Attempt, point_of, run_kernel, run_solver
 from .._fitting.solve import Refits
 from .._fitting.solved import Solved
-from .._runtime.arrays import RowFlags
+from .._runtime.arrays import RowFlags, maybe_any
+from .._runtime.devices import resident
 from .._solver.likelihood import EndAim, Value
 from .._solver.problem import AtEnd, Problem
 from .._solver.solution import Block, Solution
-from .._solver.status import Status
+from .._solver.status import RUNNING, Status
 from .._specification.layers import variance_inflation
 from .._specification.predictor import Asked
 from .._tables.layout import Layout
@@ -24,10 +25,13 @@ from .bracketing import Search
 from .delta import Delta
 from .ends import Baseline, TestStatistic
 
+SIDES = np.array([-1.0, 1.0])
 BRANCHES = 3  # of maxima that are followed to an end, before a search takes over
 BEYOND = (0.05, 0.4)  # times an end's distance from the estimate
 SIDE_BY_SIDE, SMALL_TABLE = 24, 16  # so many fits of so few cells cost little more than one
 _Start = tuple[Layout, np.ndarray] | None  # the variables, and some tables on them
+Which = np.ndarray | slice  # of the fit's tables
+EVERY = slice(None)
 
 
 class Ends(NamedTuple):
@@ -47,7 +51,7 @@ class Subject(NamedTuple):
     def problem(self, fit: Solved) -> Problem:
         return fit.setup.problem_with(fit.setup.statistic(self.statistic), self.component)
 
-    def baseline(self, fit: Solved, rows: np.ndarray) -> Baseline:
+    def baseline(self, fit: Solved, rows: Which) -> Baseline:
         inflation = variance_inflation(fit.setup, fit.y)[rows] if self.layered else None
         return Baseline(fit.m[rows], inflation)
 
@@ -59,7 +63,7 @@ def _on_variables(start: _Start, fit: Solved) -> np.ndarray | None:
 
 class _AtValues(NamedTuple):
     subject: Subject
-    rows: np.ndarray
+    rows: Which
     values: np.ndarray
     selected: np.ndarray | None = None
     start: _Start = None
@@ -71,20 +75,22 @@ class _AtValues(NamedTuple):
 
 class _AtEnds(NamedTuple):
     subject: Subject
-    rows: np.ndarray
+    rows: Which
     sides: np.ndarray
     critical: float
     start: _Start = None
+    selected: RowFlags | None = None
 
     def attempt(self, fit: Solved) -> Attempt:
         subject, rows, problem = self.subject, self.rows, self.subject.problem(fit)
-        aim = EndAim(self.sides, np.full(len(rows), self.critical), subject.baseline(fit, rows))
+        critical = fit.xp.full_like(self.sides, self.critical)
+        aim = EndAim(self.sides, critical, subject.baseline(fit, rows))
         start = _on_variables(self.start, fit)
         if start is None and problem.rows:
             start = fit.solution.m[rows]
         block = Block(fit.counts[rows], start, aim)
         problem = dataclasses.replace(problem, goal=AtEnd(problem.statistic, subject.test))
-        return run_solver(problem, block, fit.batch, budget=fit.budget, restart=False)
+        return run_solver(problem, block, fit.batch, self.selected, fit.budget, restart=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -100,9 +106,10 @@ class Inversion:
     def of(cls, refits: Refits, subject: Subject, found: Delta) -> "Inversion":
         estimate, se, _, interior = (each[:, subject.component] for each in found)
         # At 0/0 many values fit as well as can be, and a search can start from any of them.
-        loose = np.isnan(estimate) & np.isfinite(interior)
+        xp = refits.fit.xp
+        loose = xp.isnan(estimate) & xp.isfinite(interior)
         smooth = subject.problem(refits.fit).smoothness.smooth
-        return cls(refits, subject, smooth, np.where(loose, interior, estimate), se, loose)
+        return cls(refits, subject, smooth, xp.where(loose, interior, estimate), se, loose)
 
     @property
     def fit(self) -> Solved:
@@ -111,54 +118,75 @@ class Inversion:
     @cached_property
     def status(self) -> np.ndarray:
         """For each table, whether the test can be used. It must be zero at the model's own fit."""
-        fit, defined = self.fit, ~np.isnan(self.centre)
-        found = self._test_at(np.arange(len(fit)), fit.solution, defined)
-        zero = abs(found) <= tol.SAME_TEST * (1 + fit.solution.g2) + tol.TEST_ROUNDING * fit.y.sum(
-            1
-        )
-        failure = np.where(np.isnan(found), Status.NOT_SMOOTH, Status.UNVERIFIED)
-        return np.where(defined, np.where(zero, Status.CONVERGED, failure), Status.UNDEFINED)
+        fit, xp = self.fit, self.fit.xp
+        defined = ~xp.isnan(self.centre)
+        found = self._test_at(EVERY, fit.solution, defined)
+        rounding = tol.SAME_TEST * (1 + fit.solution.g2) + tol.TEST_ROUNDING * fit.y.sum(1)
+        failure = xp.where(xp.isnan(found), Status.NOT_SMOOTH, Status.UNVERIFIED)
+        status = xp.where(abs(found) <= rounding, Status.CONVERGED, failure)
+        return xp.where(defined, status, Status.UNDEFINED)
 
     def tested(
-        self, rows: np.ndarray, values: np.ndarray, for_p_value: bool = False
+        self, rows: Which, values: np.ndarray, for_p_value: bool = False
     ) -> tuple[np.ndarray, np.ndarray]:
         """The test statistic of each table in ``rows`` at its value, infinite out of range, and
         its status. A p-value also needs the test to have one df."""
+        xp = self.fit.xp
         usable, at_centre = self.status[rows] == Status.CONVERGED, values == self.centre[rows]
-        wanted = usable & np.isfinite(values) & ~at_centre
+        wanted = usable & xp.isfinite(values) & ~at_centre
         attempt = self.refits.solve(_AtValues(self.subject, rows, values, wanted))
         solution = unless_singular(attempt, self.fit.batch) if for_p_value else attempt.solution
         solved = solution.status == Status.CONVERGED
-        found = np.maximum(self._test_at(rows, solution, solved), 0.0)
-        found = np.where((solution.status == Status.INFEASIBLE) | np.isinf(values), np.inf, found)
-        found = np.where(at_centre | (self.loose[rows] & (found < tol.NO_EVIDENCE)), 0.0, found)
-        failure = np.where(solution.status > Status.CONVERGED, solution.status, Status.NOT_SMOOTH)
-        status = np.where(np.isnan(found), failure, Status.CONVERGED)
-        return np.where(usable, found, np.nan), np.where(usable, status, self.status[rows])
+        found = xp.maximum(self._test_at(rows, solution, solved), 0.0)
+        found = xp.where((solution.status == Status.INFEASIBLE) | xp.isinf(values), np.inf, found)
+        found = xp.where(at_centre | (self.loose[rows] & (found < tol.NO_EVIDENCE)), 0.0, found)
+        failure = xp.where(solution.status > Status.CONVERGED, solution.status, Status.NOT_SMOOTH)
+        status = xp.where(xp.isnan(found), failure, Status.CONVERGED)
+        return xp.where(usable, found, np.nan), xp.where(usable, status, self.status[rows])
 
     def ends(self, critical: float, wanted: np.ndarray) -> Ends:
         """``wanted`` says which of the lower and upper ends to find; the others are infinite."""
-        status, sides = self.status.copy(), np.array([-1.0, 1.0])
-        usable = (status == Status.CONVERGED)[:, None]
-        values = np.where(wanted, self.centre[:, None], sides * np.inf)
-        open_ = usable & wanted & (values != sides * np.inf) & ~self._at_edge() & (critical > 0)
+        usable = (self.status == Status.CONVERGED)[:, None]
+        values = self.fit.xp.where(wanted, self.centre[:, None], SIDES * np.inf)
+        open_ = usable & wanted & (values != SIDES * np.inf) & ~self._at_edge() & (critical > 0)
+        find = self._plain_ends if resident() else self._all_ends
+        values, status, connected = find(values, open_, critical)
+        return Ends(self.fit.xp.where(usable, values, np.nan), status, connected)
+
+    def _plain_ends(self, values: np.ndarray, open_: np.ndarray, critical: float) -> Ends:
+        """Those that one solution settles, with no rows picked out. Other tables stay RUNNING."""
+        xp, left, columns = self.fit.xp, self.loose & open_.any(1), []
+        for column, side in enumerate(SIDES):
+            own, found = open_[:, column] & ~self.loose, values[:, column]
+            if self.smooth:
+                question = _AtEnds(
+                    self.subject, EVERY, xp.full(len(own), side), critical, None, own
+                )
+                solution, reached, sure = self._reach(question)
+                found, own = xp.where(own, reached, found), own & (~sure | solution.suspect)
+            left = left | own
+            columns.append(found)
+        return Ends(xp.stack(columns, 1), xp.where(left, RUNNING, self.status), xp.ones_like(left))
+
+    def _all_ends(self, values: np.ndarray, open_: np.ndarray, critical: float) -> Ends:
+        status = self.status.copy()
         connected = np.ones(len(values), bool)
         doubtful, known = self.loose.copy(), np.zeros_like(open_)
         rows, columns = np.nonzero(open_ & ~self.loose[:, None])
         if len(rows):
-            values[rows, columns], sure = self._direct(rows, sides[columns], critical)
+            values[rows, columns], sure = self._direct(rows, SIDES[columns], critical)
             doubtful[rows[~sure]], known[rows, columns] = True, sure
         rows, columns = np.nonzero(open_ & doubtful[:, None])
         if len(rows):
             values[rows, columns], whole = self._search(
-                rows, sides[columns], critical, values[rows, columns], known[rows, columns]
+                rows, SIDES[columns], critical, values[rows, columns], known[rows, columns]
             )
             connected[rows[~whole]] = False
             failure = Status.ITERATION_LIMIT if self.smooth else Status.NOT_SMOOTH
             status[rows[np.isnan(values[rows, columns])]] = failure
-        return Ends(np.where(usable, values, np.nan), status, connected)
+        return Ends(values, status, connected)
 
-    def _test_at(self, rows: np.ndarray, solution: Solution, selected: RowFlags) -> np.ndarray:
+    def _test_at(self, rows: Which, solution: Solution, selected: RowFlags) -> np.ndarray:
         fit = self.fit
         data = point_of(fit.counts[rows], solution), self.subject.baseline(fit, rows)
         shared = (fit.setup.problem,)
@@ -168,8 +196,8 @@ class Inversion:
         fit, setup = self.fit, self.fit.setup
         still = self.se == 0
         # One piece's slopes say nothing of the next piece's.
-        if not (still.any() and setup.layout.complete and self.smooth):
-            return np.zeros((len(still), 2), bool)
+        if not (setup.layout.complete and self.smooth and maybe_any(still)):
+            return fit.xp.zeros((len(still), 2), bool)
         problem = self.subject.problem(fit)
         return fit.per_table(
             ends.at_edge, problem.statistic, options=(problem.reverse,), selected=still
@@ -188,20 +216,21 @@ class Inversion:
                 break
         return values, sure
 
+    def _reach(self, question: _AtEnds) -> tuple[Solution, np.ndarray, np.ndarray]:
+        """The tables at the ends, the statistic there, and whether it is where an end can be."""
+        attempt = self.refits.solve(question)
+        fit, rows, solved = self.fit, question.rows, attempt.solution.status == Status.CONVERGED
+        shared = fit.setup.problem, attempt.problem.statistic
+        values = run_kernel(ends.value_at, shared, attempt.point, solved, fit.batch)
+        unrivalled = fit.solution.rival[rows] > fit.solution.g2[rows] + 10 * question.critical
+        outwards = question.sides * (values - self.centre[rows]) > 0
+        return attempt.solution, values, outwards & unrivalled
+
     def _on_branch(self, question: _AtEnds) -> tuple[np.ndarray, np.ndarray, np.ndarray, _Start]:
         """The ends that lie on from the starts, and which are sure. Also gives the ends at which
         another table is likelier, and those tables."""
-        _, rows, sides, critical, _ = question
-        attempt = self.refits.solve(question)
-        fit, solution = self.fit, attempt.solution
-        shared, solved = (
-            (fit.setup.problem, attempt.problem.statistic),
-            solution.status == Status.CONVERGED,
-        )
-        values = run_kernel(ends.value_at, shared, attempt.point, solved, fit.batch)
-        sure = (sides * (values - self.centre[rows]) > 0) & (
-            fit.solution.rival[rows] > fit.solution.g2[rows] + 10 * critical
-        )
+        solution, values, sure = self._reach(question)
+        fit, rows, critical = self.fit, np.asarray(question.rows), question.critical
         # Is the table at the end the best one there?
         if not self.smooth and sure.any():
             found = self.tested(rows[sure], values[sure])[0]

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._errors import InputError
 from .._options import check_choice, check_level
+from .._runtime.arrays import AnyArray, array_module
 from .._tracing.capture import capture
 from .ends import TestStatistic
 
@@ -71,7 +72,7 @@ def read_method(
 
 def _read_transform(transform: Transformation, bounds: tuple[float, float]) -> Transform:
     if transform is None:
-        return Transform(lambda x: x, np.ones_like, lambda x: x)
+        return Transform(lambda x: x, lambda x: 1.0, lambda x: x)
     if (
         isinstance(transform, tuple | list)
         and len(transform) == 2
@@ -81,9 +82,9 @@ def _read_transform(transform: Transformation, bounds: tuple[float, float]) -> T
         capture(forward, jax.ShapeDtypeStruct((), np.float64), "the transform")
         slope = jax.vmap(jax.grad(lambda x: forward(x)))
         return Transform(
-            lambda x: np.asarray(forward(x)),
-            lambda x: np.asarray(slope(x)),
-            lambda x: np.asarray(inverse(x)),
+            lambda x: array_module(x).asarray(forward(x)),
+            lambda x: array_module(x).asarray(slope(x)),
+            lambda x: array_module(x).asarray(inverse(x)),
         )
     check_choice(
         transform,
@@ -91,12 +92,20 @@ def _read_transform(transform: Transformation, bounds: tuple[float, float]) -> T
         "transform (not a pair of a function and its inverse)",
     )
     if transform == "log":
-        return Transform(np.log, np.reciprocal, np.exp)
+        return Transform(_log, lambda x: 1 / x, _exp)
     low, high = (-1.0, 1.0) if transform == "fisher" else bounds  # Fisher's z is half this logit
     if not -np.inf < low < high < np.inf:
         raise InputError(f"bounds must be a finite range (low, high), not {bounds!r}")
     return Transform(
-        lambda x: np.log((x - low) / (high - x)),
+        lambda x: _log((x - low) / (high - x)),
         lambda x: 1 / (x - low) + 1 / (high - x),
-        lambda x: low + (high - low) / (1 + np.exp(-x)),
+        lambda x: low + (high - low) / (1 + _exp(-x)),
     )
+
+
+def _log(x: AnyArray) -> AnyArray:
+    return array_module(x).log(x)
+
+
+def _exp(x: AnyArray) -> AnyArray:
+    return array_module(x).exp(x)

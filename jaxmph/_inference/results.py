@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
 
 import numpy as np
 
+from .._runtime.arrays import AnyArray
 from .._solver.status import status_names
 from .._text import html, long_frame
 
@@ -48,8 +49,8 @@ class Result:
 
     def __repr__(self) -> str:
         def show(value: object) -> str:
-            if isinstance(value, np.ndarray):
-                return np.array2string(value, precision=6, threshold=12, separator=", ")
+            if isinstance(value, AnyArray):
+                return np.array2string(np.asarray(value), precision=6, threshold=12, separator=", ")
             if isinstance(value, str) and " " in value:
                 return repr(value)
             return f"{value:.6g}" if isinstance(value, float) else str(value)

@@ -27,7 +27,7 @@ def fit_frame(fit: Fields, part: str | None) -> "pd.DataFrame":
         indices = np.tile(
             np.indices(labels.shape).reshape(len(labels.shape), -1).T, (len(fit.g2), 1)
         )
-        values = {name: getattr(fit, name).ravel() for name in CELLS}
+        values = {name: np.asarray(getattr(fit, name)).ravel() for name in CELLS}
         return frame_of_cells(
             labels, indices, {"table": np.arange(len(fit.g2)).repeat(labels.cells)} | values
         )

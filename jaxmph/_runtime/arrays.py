@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float, PyTree
 
+from .devices import resident, residing
+
 T = TypeVar("T")
 AnyArray = np.ndarray | Array
 Key = int | AnyArray  # an integer, or a JAX key
@@ -53,7 +55,23 @@ def is_traced(tree: PyTree) -> bool:
 
 def maybe_any(flags: RowFlags) -> bool:
     """False only if no flag is set, which cannot be known under a transformation."""
-    return isinstance(flags, jax.core.Tracer) or bool(np.count_nonzero(np.asarray(flags)))
+    return isinstance(flags, jax.core.Tracer) or count_set(flags) > 0
+
+
+def count_set(flags: RowFlags) -> int:
+    """An accelerator does its own counting, and sends back one number."""
+    on_accelerator = resident() and isinstance(flags, jax.Array)
+    return int(
+        jax.numpy.count_nonzero(flags) if on_accelerator else np.count_nonzero(np.asarray(flags))
+    )
+
+
+def ready_for_cpu(tree: T) -> T:
+    """Convert arrays once, rather than at every call. An accelerator can still be given them."""
+    if is_traced(tree):
+        return tree
+    with residing(None):
+        return jax.device_put(jax.device_get(tree))
 
 
 def array_module(tree: PyTree) -> ModuleType:

@@ -1,35 +1,41 @@
-"""Split a batch into blocks of one size, so its length never recompiles, and share them out."""
+"""Cut the rows of a stage into blocks of one size, so that their number never recompiles."""
 
 import math
+import threading
 from collections.abc import Callable
-from types import ModuleType
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import PyTree
 
-from .arrays import AnyArray, RowFlags, array_module, is_traced
-from .devices import accelerator_memory
-from .pacing import for_blocks
-from .progress import report
-from .threads import in_threads, worker_count
+from .arrays import is_traced
+from .devices import Residence, default_accelerator, free_memory, resident
+from .pacing import job_tables
+from .threads import fair_share, share_out
 
 T = TypeVar("T")
 
-
-CPU_BLOCK, CPU_WIDTH, DEVICE_BLOCK, DEVICE_WIDTH = 2**12, 64, 2**18, 2**16  # the largest
+CPU_BLOCK, CPU_WIDTH = 2**12, 64  # the largest
 CACHED_NUMBERS = 2**15  # a table that holds more runs alone
 BLOCK_NUMBERS = 2**16  # counts in a CPU's block
-NUMPY_NUMBERS = 2**19  # in a chunk on NumPy
-BYTES_FOR_A_NUMBER = 8 * 40  # with the copies that XLA makes
-SHARED_COPY = 2**18  # a smaller array is copied sooner by one thread
+NUMPY_NUMBERS = 2**20  # in a chunk on NumPy
+# Python's share of a huge job is less with longer blocks, but a short batch pays for their length.
+HUGE_JOB, LONGER = 2**18, 4
+LEAST_CHUNKS = 4  # that are worth waking a thread for
+
+DEVICE_WIDTH, DEVICE_NEWTON_WIDTH = 2**18, 2**15  # the largest; Newton has fewer tables to fill it
+CHUNKS_IN_A_BLOCK = 4  # at the least, on an accelerator
+TAIL_SHARE = 4  # an accelerator gives up its tables once they fill one lane in so many
+BYTES_FOR_A_NUMBER = 160  # with the copies that XLA makes; up to 70 were seen on a CPU
 
 
 class Sizes(NamedTuple):
     block: int  # tables in one compiled call
     width: int  # tables that iterate together in it
     numbers: int  # that the iteration of one table holds
+    tail: int = 0  # so few running tables are left for the CPU
+    on_cpu: "Sizes | None" = None  # the sizes for those, if these are an accelerator's
 
     @property
     def at_once(self) -> int:
@@ -38,85 +44,93 @@ class Sizes(NamedTuple):
 
     @property
     def portion(self) -> int:
-        """Tables that one thread takes. The rows of a single table's analysis stay together."""
-        return self.block if self.block > 1 else self.at_once
+        """Tables that one thread takes on NumPy."""
+        return max(self.block, self.at_once)
+
+    @property
+    def for_newton(self) -> "Sizes":
+        return self._replace(width=min(self.width, DEVICE_NEWTON_WIDTH))
+
+    @property
+    def for_quick_work(self) -> "Sizes":
+        longer = job_tables() >= HUGE_JOB and self.block > 1 and not self.on_cpu
+        return self._replace(block=LONGER * self.block) if longer else self
 
     def saved(self, tables: int) -> int:
         """The numbers on which compiled code gains. On a large table NumPy does about as well."""
         return tables * min(self.numbers, CACHED_NUMBERS)
 
 
-def block_sizes(variables: int, numbers: int) -> Sizes:
-    """For a batch of tables whose iteration holds this many ``numbers``.
+def block_sizes(variables: int, numbers: int, batch: bool, arrays: PyTree) -> Sizes:
+    """For tables whose iteration holds this many ``numbers``, and work on these ``arrays``.
 
-    A CPU wants chunks that stay in its cache, and a GPU the largest that its memory holds.
+    A CPU wants chunks that stay in its cache, and an accelerator wide ones that its memory holds.
     """
-    if memory := accelerator_memory():
-        width = _power_of_two(min(memory / (BYTES_FOR_A_NUMBER * numbers), DEVICE_WIDTH))
-        return Sizes(min(4 * width, DEVICE_BLOCK), width, numbers)
     width = CPU_WIDTH if numbers <= CACHED_NUMBERS else 1
-    block = _power_of_two(min(BLOCK_NUMBERS / variables, CPU_BLOCK))
-    return Sizes(max(2 * width, block), width, numbers)
+    block = max(2 * width, cpu_block(variables))
+    on_cpu = Sizes(block, width, numbers) if batch else Sizes(1, 1, numbers)
+    if residence := resident():
+        width = _device_width(residence.memory, numbers, residence.block / CHUNKS_IN_A_BLOCK)
+        return Sizes(residence.block, width, numbers, tail_of(residence), on_cpu)
+    if batch and (device := default_accelerator()) and is_traced(arrays):
+        return on_cpu._replace(width=_device_width(free_memory(device) // 2, numbers, math.inf))
+    return on_cpu
 
 
-def _power_of_two(most: float) -> int:
+def cpu_block(variables: int) -> int:
+    return power_of_two(min(BLOCK_NUMBERS / variables, CPU_BLOCK))
+
+
+def tail_of(residence: Residence) -> int:
+    """A step takes an accelerator as long for one table as for thousands, so the CPU finishes the
+    last few sooner."""
+    return min(residence.block // CHUNKS_IN_A_BLOCK, DEVICE_NEWTON_WIDTH) // TAIL_SHARE
+
+
+def _device_width(memory: int, numbers: int, most: float) -> int:
+    return power_of_two(min(memory / (BYTES_FOR_A_NUMBER * numbers), DEVICE_WIDTH, most))
+
+
+def power_of_two(most: float) -> int:
     return 1 << max(int(most).bit_length() - 1, 0)
 
 
-def in_whole_blocks(job: Callable[[list], T], arrays: list[AnyArray], size: int) -> T:
-    """``job`` of exactly ``size`` rows at a time, with rows of zeros to fill the last block."""
+def even_share(count: int, sizes: Sizes) -> int:
+    """The rows of each compiled call, if the free threads are to have as many calls each."""
+    threads = max(min(fair_share(), count // (LEAST_CHUNKS * sizes.width)), 1)
+    calls = threads * math.ceil(max(count, 1) / (sizes.block * threads))
+    return min(sizes.width * math.ceil(max(count, 1) / (calls * sizes.width)), sizes.block)
+
+
+def filled(x: np.ndarray, rows: int) -> np.ndarray:
+    """With rows of zeros added."""
+    if len(x) == rows:
+        return x
+    whole = np.zeros((rows, *x.shape[1:]), x.dtype)
+    whole[: len(x)] = x
+    return whole
+
+
+def over_blocks(
+    job: Callable[[list[np.ndarray]], T], arrays: list[np.ndarray], size: int, alone: bool = False
+) -> T:
+    """``job`` of ``size`` rows at a time, in threads unless ``alone``. Extra rows that it gives are
+    dropped."""
     count = len(arrays[0])
-    if count == size:
-        return job(arrays)
-    xp, parts = array_module(arrays), []
+    if count <= size:
+        return jax.tree.map(lambda x: np.asarray(x)[:count], job(arrays))
+    whole, lock = [], threading.Lock()
 
-    def filled(x: AnyArray) -> AnyArray:
-        return xp.concatenate([x, xp.zeros((size - len(x), *x.shape[1:]), x.dtype)])
+    def one_block(number: int) -> None:
+        rows = slice(number * size, min((number + 1) * size, count))
+        leaves, structure = jax.tree.flatten(job([x[rows] for x in arrays]))
+        with lock:  # the first block to finish shows the shapes
+            if not whole:
+                whole.extend(
+                    [structure, *(np.empty((count, *x.shape[1:]), x.dtype) for x in leaves)]
+                )
+        for target, source in zip(whole[1:], leaves, strict=True):
+            target[rows] = np.asarray(source)[: rows.stop - rows.start]
 
-    for first in range(0, max(count, 1), size):
-        parts.append(_like(job([filled(x[first : first + size]) for x in arrays]), xp))
-    if len(parts) == 1:
-        return jax.tree.map(lambda x: x[:count], parts[0])
-    return jax.tree.map(lambda *each: xp.concatenate(each)[:count], *parts)
-
-
-def over_blocks(job: Callable[[Any, Any], T], data: PyTree, selected: RowFlags, size: int) -> T:
-    """Apply ``job(data, selected)`` block by block. The results stay where the data are."""
-    count, xp = len(selected), array_module(data)
-    if count <= size or is_traced((data, selected)):
-        return _like(job(data, selected), xp)
-
-    def one_block(first: int) -> T:
-        return _like(job(*jax.tree.map(lambda x: x[first : first + size], (data, selected))), xp)
-
-    firsts = range(0, count, size)
-    run = for_blocks(one_block, len(firsts))
-    if xp is not np:
-        return jax.tree.map(lambda *parts: xp.concatenate(parts), *map(run, firsts))
-    whole = []  # made on this thread, whose memory the allocator keeps for reuse
-    for first, part in zip(firsts, in_threads(run, firsts, worker_count()), strict=True):
-        report(f"{first:,} of {count:,} tables")
-        if not whole:
-            whole.append(jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), part))
-        for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
-            target[first : first + size] = source
-    return whole[0]
-
-
-def float_copy(x: AnyArray) -> AnyArray:
-    """``x.astype(float)``; a large batch is shared among the threads."""
-    if not isinstance(x, np.ndarray) or x.size < SHARED_COPY:
-        return x.astype(float)
-    copy, step = np.empty(x.shape), math.ceil(len(x) / worker_count())
-    list(
-        in_threads(
-            lambda i: np.copyto(copy[i : i + step], x[i : i + step]),
-            range(0, len(x), step),
-            worker_count(),
-        )
-    )
-    return copy
-
-
-def _like(tree: T, xp: ModuleType) -> T:
-    return jax.tree.map(np.asarray, tree) if xp is np and not is_traced(tree) else tree
+    share_out(one_block, math.ceil(count / size), alone)
+    return whole[0].unflatten(whole[1:])

@@ -13,7 +13,7 @@ from .blocks import Sizes
 from .namespace import on_numpy, xp
 
 T = TypeVar("T")
-Update = Callable[[T, Any, Array], T]
+Update = Callable[[T, Any, Array, Array | None], T]
 NARROW = 32  # tables: NumPy gains nothing by narrowing a chunk further
 
 
@@ -33,44 +33,41 @@ def choose(flags: Array, new: T, old: T) -> T:
 
 
 def update_selected(update: Update[T], state: T, data: PyTree, selected: Array, sizes: Sizes) -> T:
-    """Replace the selected rows of ``state`` by ``update(state, data, leave)``.
+    """Replace the selected rows of ``state`` by ``update(state, data, leave, spare)``.
 
     ``state`` and ``data`` have a row for each table, and ``update`` sees a chunk at a time. It may
-    ``leave`` so many of them unfinished, to be gathered again.
+    ``leave`` so many of them unfinished, to be gathered again. Any ``spare`` lanes only fill it up.
     """
     if on_numpy():
         return _update_at_once(update, state, data, selected, sizes.at_once)
 
-    def run(chunk: tuple[T, Any], only: Array) -> T:
-        leave = jnp.where(only, 0, width // 3)
-        return tables_first(update(tables_last(chunk[0]), tables_last(chunk[1]), leave))
+    def run(chunk: tuple[T, Any], only: Array, spare: Array | None) -> T:
+        leave = jnp.where(only, sizes.tail, width // 3)
+        return tables_first(update(tables_last(chunk[0]), tables_last(chunk[1]), leave, spare))
 
     size, width = len(selected), sizes.width
     if size <= width:
-        return choose(selected, run((state, data), jnp.array(True)), state)
-    count = selected.sum()
-    order = jnp.zeros(size, int).at[jnp.where(selected, selected.cumsum() - 1, size)]
-    order = order.set(jnp.arange(size), mode="drop")
+        return choose(selected, run((state, data), jnp.array(True), None), state)
+    count, order = selected.sum(), flagged_rows(selected)
 
     def update_chunk(number: Array, state: T) -> T:
-        # The last chunk is filled up with copies of its last table.
-        rows = order[jnp.minimum(number * width + jnp.arange(width), count - 1)]
+        places = number * width + jnp.arange(width)
+        rows = order[jnp.minimum(places, count - 1)]
         chunk = jax.tree.map(lambda x: x.at[rows].get(mode="promise_in_bounds"), (state, data))
-        new = run(chunk, count <= width)
-        return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="promise_in_bounds"), state, new)
+        new = run(chunk, count <= width, places >= count)
+        rows = jnp.where(places < count, rows, size)
+        return jax.tree.map(lambda x, y: x.at[rows].set(y, mode="drop"), state, new)
 
     return lax.fori_loop(0, (count + width - 1) // width, update_chunk, state)
 
 
-def narrowed(update: Update[T], state: T, data: PyTree, selected: Array) -> T:
-    """``update(state, data, selected)``, which changes only the selected rows. On NumPy it is
-    spared the others."""
-    if not on_numpy() or selected.all():
-        return update(state, data, selected)
-    rows, state = np.flatnonzero(selected), jax.tree.map(np.array, state)
-    found = update(*jax.tree.map(lambda x: x[rows], (state, data, selected)))
-    _put(state, rows, tables_last(found))
-    return state
+def flagged_rows(flags: Array) -> Array:
+    """Their numbers, in order. Under JAX zeros follow, to keep the length."""
+    if on_numpy():
+        return xp.flatnonzero(flags)
+    size = len(flags)
+    places = jnp.where(flags, flags.cumsum() - 1, size)
+    return jnp.zeros(size, int).at[places].set(jnp.arange(size), mode="drop")
 
 
 def _chunks(selected: Array, width: int) -> list[np.ndarray]:
@@ -91,7 +88,7 @@ def _update_at_once(update: Callable, state: T, data: PyTree, selected: Array, w
     state = jax.tree.map(np.array, state)
     for rows in _chunks(selected, width):
         leave = len(rows) // 3 if len(rows) > NARROW else 0
-        _put(state, rows, update(*_columns((state, data), rows), leave))
+        _put(state, rows, update(*_columns((state, data), rows), leave, None))
     return state
 
 
@@ -117,4 +114,4 @@ def map_selected(function: Callable[[Any], T], data: PyTree, selected: Array, si
         lambda x: jax.ShapeDtypeStruct((*x.shape[1:], min(size, sizes.width)), x.dtype), data
     )
     blanks = jax.tree.map(blank, jax.eval_shape(function, chunk))
-    return update_selected(lambda _, data, __: function(data), blanks, data, selected, sizes)
+    return update_selected(lambda _, data, *__: function(data), blanks, data, selected, sizes)

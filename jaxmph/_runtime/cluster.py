@@ -1,37 +1,34 @@
-"""Run the blocks of an experiment on a Dask cluster."""
+"""Run the parts of a job on a Dask cluster."""
 
 import functools
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from jaxtyping import PyTree
 
 from .._errors import InputError
 from .arrays import DuckTyped
-from .threads import BLOCKS_AHEAD, in_order, with_threads
+from .threads import BLOCKS_AHEAD, in_order
 
 
-def on_cluster(
-    client: DuckTyped, experiment: object, numbers: Iterable[int], size: int
-) -> Iterator[Any]:
+def on_cluster(client: DuckTyped, function: Callable, tasks: Iterable[tuple]) -> Iterator[Any]:
+    """``function(*task)`` for each task, in order."""
     if not hasattr(client, "nthreads"):
         raise InputError(f"client must be a dask.distributed.Client, not {type(client).__name__}")
     import cloudpickle
 
     # Sent as bytes, so that a worker imports jaxmph, and with it float64, before it sees an array.
-    payload = cloudpickle.dumps(experiment)
+    payload = cloudpickle.dumps(function)
 
-    def ahead() -> int:  # asked again for each block, since workers come and go
+    def ahead() -> int:  # asked again for each task, since workers come and go
         return BLOCKS_AHEAD * max(sum(client.nthreads().values()), 1)
 
-    return in_order(
-        (client.submit(_run, payload, number, size, pure=False) for number in numbers), ahead
-    )
+    return in_order((client.submit(_run, payload, *task, pure=False) for task in tasks), ahead)
 
 
-def _run(payload: bytes, number: int, size: int) -> PyTree:
-    return with_threads(1, _unpack(payload).block, number, size)
+def _run(payload: bytes, *task: object) -> PyTree:
+    return _unpack(payload)(*task)
 
 
 _unpack = functools.lru_cache(maxsize=4)(pickle.loads)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import jax.core
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from .arrays import DuckTyped
+from .devices import cpu, resident, residing
 from .namespace import using
 
 MOST_KEPT = 64  # compiled functions; each holds a few megabytes
@@ -38,17 +38,18 @@ class Call(NamedTuple):
 
 
 @functools.lru_cache(maxsize=MOST_KEPT)
-def compiled(function: Callable, quick: bool = False) -> Callable:
+def compiled(function: Callable, quick: bool = False, on_cpu: bool = True) -> Callable:
     """``function``, for arrays that are not traced. Quick code compiles sooner and runs slower."""
     _make_room()
 
     def fresh(*arguments: PyTree) -> PyTree:  # JAX drops its code together with this function
         return function(*arguments)
 
-    tuned, plain = jax.jit(fresh, compiler_options=_options(quick)), jax.jit(fresh)
+    options = _cpu_options(quick) if on_cpu and cpu().platform == "cpu" else {}
+    tuned, plain = jax.jit(fresh, compiler_options=options), jax.jit(fresh)
 
     def call(*arguments: PyTree) -> PyTree:
-        with jax.core.eval_context():  # data stays data, even beneath a user's jit
+        with residing(None if on_cpu else resident()):
             try:
                 return tuned(*arguments)
             except jax.errors.JaxRuntimeError as error:
@@ -59,10 +60,7 @@ def compiled(function: Callable, quick: bool = False) -> Callable:
     return call
 
 
-@functools.cache
-def _options(quick: bool) -> dict[str, Any]:
-    if jax.default_backend() != "cpu":
-        return {}
+def _cpu_options(quick: bool) -> dict[str, Any]:
     if not quick:
         return _CPU_OPTIONS
     older = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}

@@ -18,6 +18,7 @@ from jax.extend import core
 from jaxtyping import PyTree
 
 from .arrays import DuckTyped, Jaxpr
+from .devices import default_accelerator
 from .namespace import settled
 
 SMALL = 4096  # multiplications; a larger product is left to a library
@@ -115,7 +116,7 @@ def _stretch(x: Array, mapped: bool, shape: tuple[int, ...]) -> Array:
 def log(x: Array) -> Array:
     """``jnp.log`` to within two units in the last place. On a CPU, XLA takes that one number at a
     time, and it would be a third of an iteration."""
-    if x.dtype != float or x.shape[-1] == 1 or jax.default_backend() != "cpu":
+    if x.dtype != float or x.shape[-1] == 1 or default_accelerator():
         return jnp.log(x)
     x = settled(x)
     bits = lax.bitcast_convert_type(x, np.int64)

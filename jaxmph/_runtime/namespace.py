@@ -16,7 +16,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from .arrays import DuckTyped
+from .arrays import DuckTyped, is_traced, maybe_any
+from .devices import default_accelerator
 from .progress import report
 
 T = TypeVar("T")
@@ -55,8 +56,8 @@ def using(library: ModuleType) -> Iterator[None]:
 
 
 def settled(x: Array) -> Array:
-    """Compute ``x`` once. XLA would otherwise recompute it inside each of its uses."""
-    return x if on_numpy() else lax.optimization_barrier(x)
+    """Compute ``x`` once. On a CPU, XLA would otherwise recompute it inside each of its uses."""
+    return x if on_numpy() or default_accelerator() else lax.optimization_barrier(x)
 
 
 def constant(tree: T) -> T:
@@ -87,6 +88,15 @@ def while_loop(unfinished: Callable[[T], Array], step: Callable[[T], T], state: 
         state = step(state)
         _namespace.steps += 1
         report()
+    return state
+
+
+def while_any(flags: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+    """A loop over stages, which is part of the program only if it is being traced."""
+    if is_traced(state):
+        return lax.while_loop(lambda state: flags(state).any(), step, state)
+    while maybe_any(flags(state)):
+        state = step(state)
     return state
 
 

@@ -5,19 +5,19 @@ import contextlib
 import contextvars
 import functools
 import uuid
-from collections.abc import Callable, Hashable, Iterator
-from typing import NamedTuple, TypeVar
+from collections.abc import Hashable, Iterator
+from typing import NamedTuple
 
 from .progress import watching
-
-T = TypeVar("T")
 
 CALLS = 100  # on NumPy, for a few tables each, take about as long as one compilation
 STEPS_FOR_A_CALL = 60  # of its loops; one that takes more counts for more
 NUMBERS_FOR_A_CALL = 2**19  # in the tables of a batch add the time of one such call
 LARGE_BATCH, HUGE_BATCH = 1000, 20_000  # tables; the third such batch is compiled, or the second
-# The two routes differ in the last digits, so a key's results keep to one for as long as they can.
-SIMULATION_CREDIT = 1 / 10
+# The two routes differ in the last digits, so a key's results keep to NumPy for ten runs, unless
+# one takes most of the time of compiling.
+SIMULATION_CREDIT, LONG_SIMULATION = 1 / 10, 2 / 3
+WAITING_DEVICE = 10  # times the cost of work on NumPy, if an accelerator waits for it
 MOST_ACCOUNTS = 1024
 
 
@@ -30,8 +30,11 @@ class Job(NamedTuple):
     tables: int = 1  # in its batch, of which a later stage may see only a few
 
     @classmethod
-    def new(cls, blocks: int = 1, simulation: bool = False) -> "Job":
-        return cls(uuid.uuid4(), blocks, simulation)
+    def new(cls, blocks: int = 1, simulation: bool = False, tables: int = 1) -> "Job":
+        return cls(uuid.uuid4(), blocks, simulation, tables)
+
+    def beside_accelerator(self) -> "Job":
+        return self._replace(blocks=self.blocks * WAITING_DEVICE)
 
 
 class _Block(NamedTuple):
@@ -57,19 +60,18 @@ def one_job(tables: int = 1) -> Iterator[None]:
     if _block.get():
         yield
         return
-    with block_of(Job.new()._replace(tables=tables)), watching():
+    with block_of(Job.new(tables=tables)), watching():
         yield
 
 
-def for_blocks(function: Callable[[int], T], count: int) -> Callable[[int], T]:
-    """``function``, which is about to be called for this many blocks, on any thread."""
+def in_parts(count: int, tables: int) -> Job:
+    """The present job, as each of so many parts of a batch sees it."""
     job = present.job if (present := _block.get()) else Job.new()
+    return job._replace(blocks=job.blocks * count, tables=max(job.tables, tables))
 
-    def run(number: int) -> T:
-        with block_of(job._replace(blocks=job.blocks * count)):
-            return function(number)
 
-    return run
+def job_tables() -> int:
+    return present.job.tables if (present := _block.get()) else 1
 
 
 class Account:
@@ -92,9 +94,13 @@ class Account:
         tables = max(tables * job.blocks, job.tables)
         least = 1 if tables >= HUGE_BATCH else 1 / 2 if tables >= LARGE_BATCH else 0
         credit = max(credits.get(job.name, 0) + work, least)
-        credits[job.name] = SIMULATION_CREDIT if job.simulation else credit
         done[self] = done.get(self, 0) + work
-        return self.repaid or done[self] * job.blocks >= 1
+        in_sight = done[self] * job.blocks
+        if job.simulation:
+            long = in_sight >= LONG_SIMULATION or credits.get(job.name) == 1
+            credit = 1 if long else SIMULATION_CREDIT
+        credits[job.name] = credit
+        return self.repaid or in_sight >= 1
 
 
 @functools.lru_cache(maxsize=MOST_ACCOUNTS)

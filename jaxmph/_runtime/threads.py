@@ -1,4 +1,4 @@
-"""The one executor that shares blocks of work among the cores or accelerators."""
+"""The executor that shares work among the cores."""
 
 import collections
 import contextlib
@@ -8,26 +8,34 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any, TypeVar
-
-import jax
-
-from .devices import accelerator_memory
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 if TYPE_CHECKING:
     from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 BLOCKS_AHEAD = 4  # for each thread, so that none waits while results are taken in order
 
-_allowed = contextvars.ContextVar[int | None]("threads", default=None)
+
+class _Crew(NamedTuple):
+    threads: int  # for the whole job
+    share: int  # of those, for this part of it
+    stopped: threading.Event | None = None  # the caller has gone; only the executor's jobs have one
 
 
-def worker_count() -> int:
-    """One thread for each core that we may use, or for each accelerator."""
-    return _allowed.get() or (jax.local_device_count() if accelerator_memory() else _cores())
+_crew = contextvars.ContextVar[_Crew | None]("crew", default=None)
+
+
+def _present_crew() -> _Crew:
+    return _crew.get() or _Crew(cores := _cores(), cores)
+
+
+def fair_share() -> int:
+    """The threads that other parts of the job leave free for this one."""
+    return _present_crew().share
 
 
 @functools.cache
@@ -42,38 +50,74 @@ def _cores() -> int:
     return math.ceil(min(own, _container_cores()))
 
 
-def with_threads(count: int, job: Callable[..., T], *arguments: object) -> T:
-    """``job(*arguments)``, in which any batch has this many threads."""
-    token = _allowed.set(count)
+def _with_crew(crew: _Crew, job: Callable[..., T], *arguments: object) -> T:
+    token = _crew.set(crew)
     try:
         return job(*arguments)
     finally:
-        _allowed.reset(token)
+        _crew.reset(token)
 
 
-@functools.lru_cache(maxsize=1)
+@functools.lru_cache(maxsize=2)
 def _executor(workers: int, process: int) -> ThreadPoolExecutor:
-    """Another size replaces it. So does a fork, since threads do not survive one."""
+    """One for the cores, and one to drive accelerators. Threads do not survive a fork."""
     return ThreadPoolExecutor(workers)
 
 
-def in_threads(job: Callable[[int], T], numbers: Sequence[int], workers: int) -> Iterator[T]:
-    """``job`` of each number, in order. Compiled code runs without Python's lock.
+def in_threads(
+    job: Callable[[Item], T],
+    items: Iterable[Item],
+    count: int,
+    threads: int | None = None,
+    drivers: int | None = None,
+) -> Iterator[T]:
+    """``job`` of each of ``count`` items, in order. Compiled code runs without Python's lock.
 
-    A job on the executor does all its own work, so that none ever waits for another.
+    ``drivers`` is how many run at once, if they mostly wait for an accelerator.
     """
-    if workers == 1 or len(numbers) < 2:
-        return (with_threads(workers, job, number) for number in numbers)
-    devices, executor = jax.local_devices(), _executor(workers, os.getpid())
+    outer = _present_crew()
+    threads = threads or outer.threads
+    # A job on the executor must never wait for one that has yet to start.
+    if outer.stopped or count < 2 or (drivers or threads) == 1:
+        crew = outer if outer.stopped else _Crew(threads, threads)
+        yield from (_with_crew(crew, job, item) for item in items)
+        return
+    stopped = threading.Event()
+    crew = _Crew(threads, math.ceil(threads / min(drivers or count, count)), stopped)
+    executor = _executor(drivers or threads, os.getpid())
+    futures = (executor.submit(_with_crew, crew, job, item) for item in items)
+    try:
+        yield from in_order(futures, lambda: drivers or BLOCKS_AHEAD * threads)
+    finally:
+        stopped.set()
 
-    def on_a_device(position: int) -> T:
-        if len(devices) == 1:
-            return with_threads(1, job, numbers[position])
-        with jax.default_device(devices[position % len(devices)]):
-            return with_threads(1, job, numbers[position])
 
-    futures = (executor.submit(on_a_device, i) for i in range(len(numbers)))
-    return in_order(futures, lambda: BLOCKS_AHEAD * workers)
+def share_out(job: Callable[[int], object], count: int, alone: bool = False) -> None:
+    """``job`` of each number, by this thread and by any that are idle meanwhile."""
+    crew, numbers = _present_crew(), iter(range(count))
+
+    def work() -> None:
+        for number in numbers:
+            stop_if_abandoned()
+            job(number)
+
+    wanted = 0 if alone else min(crew.threads, count) - 1
+    helpers = [
+        _executor(crew.threads, os.getpid()).submit(_with_crew, crew, work) for _ in range(wanted)
+    ]
+    try:
+        work()
+    finally:
+        collections.deque(numbers, maxlen=0)  # after an error, the helpers find nothing left
+        started = [helper for helper in helpers if not helper.cancel()]
+    for helper in started:
+        helper.result()
+
+
+def stop_if_abandoned() -> None:
+    """After Ctrl-C or an error, the other parts of a job must not run on."""
+    if (crew := _crew.get()) and crew.stopped and crew.stopped.is_set():
+        raise CancelledError
 
 
 def in_order(futures: Iterable[Any], ahead: Callable[[], int]) -> Iterator[Any]:

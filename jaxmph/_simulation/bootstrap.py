@@ -3,8 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,13 +14,15 @@ from .._fitting.solved import Solved
 from .._inference import estimates, goodness
 from .._inference.results import BootstrapInterval, Result, component_frame, result
 from .._options import check_choice, check_level
-from .._runtime.arrays import AnyArray
+from .._runtime.arrays import AnyArray, RowResults, RowValues, array_module
 from .._runtime.devices import require_memory
 from .._solver.status import Status
 from .._specification.predictor import Asked
 from .._tables.drawing import population_of
-from .experiment import Experiment, Interrupted, Workers
+from .experiment import Experiment, Replicates
+from .moments import POWERS, Sums, sums_of
 from .sources import RandomDraws
+from .workers import Interrupted, Workers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,10 +66,12 @@ class Bootstrap(Result):
         with np.errstate(all="ignore"):
             difference = np.where(_tied(values, estimate), 0.0, values - estimate)
             if method == "bca":
-                tails = _bca_tails(tails, difference, run.acceleration())
+                tails = _bca_tails(tails, difference, run.acceleration(run.statistic))
             if method == "studentised":
                 values = np.where(
-                    difference == 0, 0.0, difference / run.standard_errors(self.replicates)
+                    difference == 0,
+                    0.0,
+                    difference / run.standard_errors(run.statistic, self.replicates),
                 )
             ends = np.array([_quantiles(*each) for each in zip(values.T, tails, strict=True)]).T
             if method == "basic":
@@ -117,23 +120,20 @@ class _Run:
     def names(self) -> list[str] | None:
         return self.fit.setup.predictor.names_of(self.statistic)
 
-    def _with(self, reduce: Callable) -> Experiment:
-        return dataclasses.replace(
-            self.experiment, reduce=functools.partial(reduce, self.statistic)
-        )
-
-    def standard_errors(self, replicates: int) -> np.ndarray:
+    def standard_errors(self, statistic: Asked, replicates: int) -> np.ndarray:
         """The same key gives the same replicates, so their errors need not have been kept."""
-        blocks = self.workers.run([self._with(_standard_errors)])
-        return np.concatenate([block for _, block in blocks])[:replicates]
+        reduce = functools.partial(_each_standard_error, statistic)
+        parts = self.workers.run([dataclasses.replace(self.experiment, reduce=reduce)])
+        return np.concatenate([part.result[: part.tables] for part in parts])[:replicates]
 
-    def acceleration(self) -> np.ndarray:
+    def acceleration(self, statistic: Asked) -> np.ndarray:
         """From the delete-one jackknife within strata, with each cell weighted by its count."""
         y, layout = self.fit.y[0], self.fit.setup.layout
         cells = np.flatnonzero((y > 0) & (layout.totals(y) > 1))
-        experiment, found = self._with(_values), []
+        compute, found = functools.partial(_values, statistic), []
         for part in np.array_split(cells, len(cells) * len(y) // JACKKNIFE_NUMBERS + 1):
-            found.append(experiment.fit(np.maximum(y - (part[:, None] == np.arange(len(y))), 0.0)))
+            less_one = np.maximum(y - (part[:, None] == np.arange(len(y))), 0.0)
+            found.append(self.experiment.fit(less_one).gather(compute))
         values, weights, n = np.concatenate(found), y[cells, None], layout.totals(y)[cells, None]
         means = np.zeros((len(layout.fixed), values.shape[1]))
         np.add.at(means, layout.stratum[cells], weights * values / n)
@@ -150,9 +150,47 @@ def _standard_errors(statistic: Asked, fit: Solved) -> AnyArray:
     return estimates.estimate(fit, fit.setup.statistic(statistic)).se
 
 
-def _reduce(statistic: Asked | None, test: str, fit: Solved) -> tuple[Any, Any]:
+def _each_standard_error(statistic: Asked, drawn: Replicates) -> AnyArray:
+    errors = drawn.distinct.gather(functools.partial(_standard_errors, statistic))
+    return drawn.repeats.spread(errors)
+
+
+def _measure(statistic: Asked | None, test: str, fit: Solved) -> tuple[RowValues, RowResults]:
+    """The test statistic of each table, and its values."""
     found = fit.solution.g2 if test == "g2" else goodness.x2(fit)
     return found, found[:, None] if statistic is None else _values(statistic, fit)
+
+
+class _Totals(NamedTuple):
+    """Over some replicates."""
+
+    sums: Sums
+    extreme: int = 0
+    unsolved: int = 0
+    failed: int = 0
+
+    def plus(self, other: "_Totals") -> "_Totals":
+        counts = (int(own + more) for own, more in zip(self[1:], other[1:], strict=True))
+        return _Totals(self.sums.plus(other.sums) if self.sums.drawn else other.sums, *counts)
+
+
+class _Reduction(NamedTuple):
+    statistic: Asked | None
+    test: str
+    observed: float  # the data's test statistic
+    estimate: np.ndarray
+
+    def __call__(self, drawn: Replicates) -> tuple[_Totals, AnyArray]:
+        """The totals, and the values of each replicate."""
+        tests, values = drawn.distinct.gather(
+            functools.partial(_measure, self.statistic, self.test)
+        )
+        xp, weights = array_module(values), drawn.repeats.weights
+        wanted = ~np.isnan(self.estimate) | np.isnan(self.estimate).all()  # the identified ones
+        extreme = tests >= self.observed * (1 - tol.SAME_G2) - tol.ZERO_G2
+        flags = extreme, xp.isnan(tests), (xp.isnan(values) & wanted).any(1)
+        totals = _Totals(sums_of(values, weights), *((each * weights).sum() for each in flags))
+        return totals, drawn.repeats.spread(values)
 
 
 def _tied(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
@@ -188,42 +226,37 @@ def _quantiles(values: np.ndarray, tails: np.ndarray) -> np.ndarray:
 class _Tally:
     """The replicates so far."""
 
-    def __init__(self, run: _Run, tested: bool) -> None:
+    def __init__(self, run: _Run, estimate: np.ndarray, tested: bool) -> None:
         """Only replicates drawn from the fit are ``tested``, and give a p-value."""
-        setup = run.fit.setup
-        self._run, self._tested = run, tested
+        setup, size = run.fit.setup, len(estimate)
+        self._run, self._estimate, self._tested = run, estimate, tested
         self._statistic = None if run.statistic is None else setup.statistic(run.statistic)
         self._shape = self._statistic.shape if self._statistic else ()
-        size = run.experiment.source.count, math.prod(self._shape)
-        require_memory(math.prod(size), "ask for fewer replicates")
-        observed, self._estimate = (x[0] for x in run.experiment.reduce(run.fit))
-        self._threshold = observed * (1 - tol.SAME_G2) - tol.ZERO_G2
-        self._values = np.empty(size)
-        self.done = self.extreme = self.unsolved = 0
+        require_memory(run.experiment.source.count * size, "ask for fewer replicates")
+        self._values = np.empty((run.experiment.source.count, size))
+        self.totals = _Totals(Sums(np.zeros(()), np.zeros(size), np.zeros((POWERS, size))))
 
-    def add(self, tests: np.ndarray, values: np.ndarray) -> None:
-        self._values[self.done : self.done + len(values)] = values
-        # In one statement, so that an interrupt finds the three in step.
-        self.done, self.extreme, self.unsolved = (
-            self.done + len(values),
-            self.extreme + int((tests >= self._threshold).sum()),
-            self.unsolved + int(np.isnan(tests).sum()),
-        )
+    @property
+    def done(self) -> int:
+        return int(self.totals.sums.drawn)
+
+    def add(self, totals: _Totals, values: np.ndarray) -> None:
+        count = int(totals.sums.drawn)
+        self._values[self.done : self.done + count] = values[:count]
+        self.totals = self.totals.plus(totals)  # last, so that an interrupt finds all in step
 
     def _p_values(self) -> tuple[float, float, float]:
         """Without the replicates that were not solved, and then with them all on either side."""
-        if not self._tested or self.done == self.unsolved:
+        extreme, done, unsolved = 1 + self.totals.extreme, 1 + self.done, self.totals.unsolved
+        if not self._tested or self.done == unsolved:
             return np.nan, np.nan, np.nan
-        extreme, done = 1 + self.extreme, 1 + self.done
-        return extreme / (done - self.unsolved), extreme / done, (extreme + self.unsolved) / done
+        return extreme / (done - unsolved), extreme / done, (extreme + unsolved) / done
 
     def result(self) -> Bootstrap:
-        values, estimate = self._values[: self.done], self._estimate
-        wanted = ~np.isnan(estimate) | np.isnan(estimate).all()  # unidentified ones stay NaN
-        known = ~np.isnan(values)
-        count = known.sum(0)
-        mean = values.sum(0, where=known) / count
-        se = np.sqrt(((values - mean) ** 2).sum(0, where=known) / (count - 1))
+        sums, _, unsolved, failed = self.totals
+        values, estimate, count = self._values[: self.done], self._estimate, sums.known
+        mean, variance = sums.raw()[1], sums.central()[2] * count / (count - 1)
+        se = np.where(np.isfinite(mean), np.sqrt(np.maximum(variance, 0.0)), np.nan)
         p_value, low, high = self._p_values()
 
         def shaped(x: np.ndarray) -> np.ndarray:
@@ -231,14 +264,14 @@ class _Tally:
 
         return Bootstrap(
             p_value=p_value,
-            p_value_error=math.sqrt(p_value * (1 - p_value) / max(self.done - self.unsolved, 1)),
+            p_value_error=math.sqrt(p_value * (1 - p_value) / max(self.done - unsolved, 1)),
             p_value_bounds=(low, high),
             estimate=shaped(estimate),
             se=shaped(se),
             bias=shaped(mean - estimate),
             bias_error=shaped(se / np.sqrt(count)),
             replicates=self.done,
-            failed=int((~known[:, wanted]).any(1).sum()),
+            failed=failed,
             direction=self._statistic.direction if self._statistic else "",
             values=values.reshape(self.done, *self._shape),
             _run=self._run,
@@ -259,21 +292,22 @@ def bootstrap(
     check_choice(source, ("fitted", "observed"), "source")
     statistic = None if statistic is None else fit.setup.pinned(statistic)
     population = population_of((fit.m if source == "fitted" else fit.y)[0], fit.setup.layout)
-    draws = RandomDraws(population, key, 0, replicates)
-    experiment = Experiment(
-        fit.setup, fit.budget, draws, functools.partial(_reduce, statistic, test)
-    )
     with np.errstate(all="ignore"):
-        tally = _Tally(_Run(fit, statistic, experiment, workers), tested=source == "fitted")
+        observed, estimate = (x[0] for x in _measure(statistic, test, fit))
+        reduce = _Reduction(statistic, test, observed, estimate)
+        draws = RandomDraws(population, key, (0,), replicates)
+        experiment = Experiment(fit.setup, fit.budget, draws, reduce)
+        workers = workers.settled_for(experiment)
+        tally = _Tally(_Run(fit, statistic, experiment, workers), estimate, source == "fitted")
         warn_unless_certified(fit.certified)
         try:
-            for _, block in workers.run([experiment]):
-                tally.add(*block)
+            for part in workers.run([experiment]):
+                tally.add(*part.result)
         except KeyboardInterrupt:
             raise Interrupted(tally.result()) from None
         found = tally.result()
     if found.failed:
-        _warn_of_failures(found, moves_p_value=tally.unsolved > 0)
+        _warn_of_failures(found, moves_p_value=tally.totals.unsolved > 0)
     return found
 
 

@@ -1,103 +1,102 @@
-"""Draw, fit and reduce replicates block by block, in threads or on a Dask cluster."""
+"""A source of tables, a fit and a reduction, which each part of a simulation runs by itself."""
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
+from .._fitting.apart import AnySolved, Part, SolvedApart
 from .._fitting.dense import fit_rows
-from .._fitting.kernels import sizes_for
-from .._fitting.solve import solve_apart
-from .._fitting.solved import Solved
-from .._options import read_count
-from .._runtime.arrays import DuckTyped, Rows
-from .._runtime.cluster import on_cluster
-from .._runtime.pacing import Job, block_of
-from .._runtime.progress import QUIET_SECONDS, is_watched, new_bar
-from .._runtime.threads import in_threads, worker_count
+from .._fitting.solve import require_cpu, solve_apart
+from .._runtime.arrays import Rows
+from .._runtime.blocks import power_of_two
+from .._runtime.devices import Device, resident, residing
+from .._runtime.parts import PEEK, WANTED_PARTS, Division, Workload, choose_devices, divide
+from .._runtime.repeats import Repeats, distinct, distinct_in_place
 from .._specification.setup import Setup
 from .._tables.cells import Cells
 from .sources import TableSource
 
-LARGE_TABLES = 8  # in a block, where each needs its own working set
+LARGE_TABLES = 8  # in a part, where each needs its own working set
+RARE_REPEATS = 4  # outcomes for each table; with more, finding the repeats costs what it saves
+# Where few tables make up most draws, a part has at least so many draws for each of them, up to
+# so many counts.
+DRAWS_FOR_AN_OUTCOME, MOST_DRAWN = 128, 2**21
 
 
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped a simulation. ``partial`` is its result for the replicates that were done."""
+class Replicates(NamedTuple):
+    """Those of one part, fitted."""
 
-    def __init__(self, partial: object) -> None:
-        super().__init__("the result for the finished replicates is in this exception's .partial")
-        self.partial = partial
+    distinct: AnySolved
+    repeats: Repeats
+    tables: int
+
+    def each(self) -> AnySolved:
+        """A fit for every replicate, in the order drawn."""
+        rows, fit = self.repeats.rows, self.distinct
+        if not (residence := resident()):
+            return fit if rows is None else fit.rows(np.asarray(rows))
+        return SolvedApart([Part(jax.tree.map(self.repeats.spread, fit), self.tables, residence)])
 
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """All that a worker needs for any block, with the functions as they were at the start."""
+    """All that a worker needs for any part, with the functions as they were at the start."""
 
     setup: Setup  # whose variables the source's tables are on
     budget: int
     source: TableSource
-    reduce: Callable[[Solved], PyTree]  # to a tree of arrays with a row for each table
-    job: Job = dataclasses.field(default_factory=Job.new)
+    reduce: Callable[[Replicates], PyTree]  # to the few arrays that are sent back
 
-    @property
-    def size(self) -> int:
-        """Replicates in a block. It depends on nothing but the model and the kind of device."""
-        return sizes_for(self.setup.problem).block if self.setup.layout.complete else LARGE_TABLES
+    def devices(self, asked: tuple[Device, ...] | None) -> tuple[Device, ...]:
+        """The accelerators for it, which it needs only if it has many tables to fit."""
+        if not self.setup.layout.complete:
+            require_cpu(asked)
+            return ()
+        return choose_devices(asked, self._workload()._replace(tables=self.fits()))
 
-    def fit(self, y: Rows) -> PyTree:
-        """Fit and reduce rows of variables."""
-        layout, y = self.setup.layout, y.astype(float)
+    def divide(self, devices: tuple[Device, ...]) -> Division:
+        source, work = self.source, self._workload()
+        if not self.setup.layout.complete:
+            return Division(max(LARGE_TABLES, source.lot))
+        division = divide(work, devices, source.lot)
+        if devices or source.outcomes > division.size:
+            return division
+        wanted = max(DRAWS_FOR_AN_OUTCOME * source.outcomes, source.count / WANTED_PARTS)
+        return Division(max(division.size, power_of_two(min(wanted, MOST_DRAWN / work.variables))))
+
+    def fits(self) -> int:
+        """About how many tables the CPU would fit, once the repeats in each part are left out."""
+        parts = math.ceil(self.source.count / self.divide(()).size)
+        return int(min(parts * RARE_REPEATS * self.source.outcomes, self.source.count))
+
+    def _workload(self) -> Workload:
+        def peek() -> Rows:
+            with residing(None):
+                return self.source.tables(0, min(PEEK, self.source.lot))
+
+        return Workload(self.source.count, self.setup.layout.size, peek)
+
+    def fit(self, y: Rows) -> AnySolved:
+        layout = self.setup.layout
         if layout.complete:
-            return jax.tree.map(np.asarray, self.reduce(fit_rows(self.setup, y, True, self.budget)))
-        tables = (
-            Cells(layout.indices(row > 0), row[row > 0], layout.labels) for row in np.asarray(y)
-        )
-        return solve_apart(self.setup.whole, tables, self.budget).gather(self.reduce)
+            return fit_rows(self.setup, y, True, self.budget)
+        tables = (Cells(layout.indices(row > 0), row[row > 0], layout.labels) for row in y)
+        return solve_apart(self.setup.whole, tables, self.budget)
 
-    def block(self, number: int, size: int) -> PyTree:
-        with np.errstate(all="ignore"), block_of(self.job):
-            return self.fit(self.source.block(number, size))
-
-
-@dataclasses.dataclass(frozen=True)
-class Workers:
-    """Where blocks run."""
-
-    threads: int | None = None
-    client: DuckTyped = None
-    progress: bool | None = None
-
-    def __reduce__(self) -> tuple:
-        return Workers, (self.threads, None, self.progress)  # a connection cannot be copied
-
-    def run(self, experiments: Sequence[Experiment]) -> Iterator[tuple[int, Any]]:
-        """The position of an experiment and the result of one block, for every block in order."""
-        threads = worker_count() if self.threads is None else read_count(self.threads, "threads")
-        size = experiments[0].size
-        shown = is_watched() if self.progress is None else self.progress
-        total = sum(experiment.source.count for experiment in experiments)
-        job = Job.new(math.ceil(total / min(size, experiments[0].source.count)), simulation=True)
-        with new_bar(
-            total=total,
-            unit=" tables",
-            unit_scale=True,
-            disable=not shown,
-            delay=0 if self.progress else QUIET_SECONDS,
-        ) as bar:
-            for position, experiment in enumerate(experiments):
-                experiment = dataclasses.replace(experiment, job=job)
-                numbers = range(math.ceil(experiment.source.count / size))
-                if self.client is None:
-                    results = in_threads(
-                        lambda number, e=experiment: e.block(number, size), numbers, threads
-                    )
-                else:
-                    results = on_cluster(self.client, experiment, numbers, size)
-                for number, result in enumerate(results):
-                    bar.update(min(size, experiment.source.count - number * size))
-                    yield position, result
+    def run(self, first: int, count: int) -> PyTree:
+        """Draw, fit and reduce so many replicates."""
+        y = self.source.tables(first, count)
+        if self.source.outcomes > RARE_REPEATS * count:
+            repeats = Repeats(1.0 * (jnp.arange(len(y)) < count) if resident() else np.ones(count))
+        elif resident():
+            y, repeats = distinct_in_place(y)
+        else:
+            firsts, repeats = distinct(y)
+            y = y.take(firsts, 0)
+        return jax.device_get(self.reduce(Replicates(self.fit(y), repeats, count)))

@@ -6,20 +6,31 @@ from typing import Protocol
 import numpy as np
 
 from .._runtime.arrays import Rows
+from .._runtime.blocks import cpu_block
 from .._tables.drawing import draw
 from .._tables.population import Population
 
 
 class TableSource(Protocol):
-    """Tables in numbered blocks, any of which a worker can make alone."""
+    """Numbered tables, any run of which a worker can make alone."""
 
     @property
     def count(self) -> int:
         """How many tables there are."""
         ...
 
-    def block(self, number: int, size: int) -> Rows:
-        """The tables from ``number * size`` on; the last block may be short."""
+    @property
+    def lot(self) -> int:
+        """A run must begin at a multiple of this power of two."""
+        ...
+
+    @property
+    def outcomes(self) -> float:
+        """About how many different tables make up most of them."""
+        ...
+
+    def tables(self, first: int, count: int) -> Rows:
+        """On an accelerator they fill a block, with NaN after them."""
         ...
 
 
@@ -27,9 +38,16 @@ class TableSource(Protocol):
 class RandomDraws:
     population: Population
     key: np.ndarray
-    stream: int  # tells apart the sources that share a key
+    stream: tuple[int, ...]  # tells apart the sources that share a key
     count: int
 
-    def block(self, number: int, size: int) -> Rows:
-        wanted = min(size, self.count - number * size)
-        return draw(self.population, self.key, (self.stream, number), wanted, size)
+    @property
+    def lot(self) -> int:
+        return cpu_block(len(self.population.places))
+
+    @property
+    def outcomes(self) -> float:
+        return self.population.outcomes()
+
+    def tables(self, first: int, count: int) -> Rows:
+        return draw(self.population, [*self.key.tolist(), *self.stream], first, count, self.lot)

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-import math
+import hashlib
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from .. import _tolerances as tol
 from .._errors import FitWarning, InputError, warn
+from .._fitting.apart import AnySolved
 from .._fitting.dense import fit_rows
 from .._fitting.solved import Solved
 from .._inference import estimates, goodness, intervals
@@ -18,6 +20,7 @@ from .._inference.methods import Method
 from .._inference.results import Result, result
 from .._options import check_level
 from .._runtime.arrays import RowResults, Rows
+from .._runtime.devices import residing
 from .._specification.layers import warn_if_inconsistent
 from .._specification.predictor import Asked
 from .._specification.setup import Setup
@@ -25,10 +28,11 @@ from .._tables.counts import Counts
 from .._tables.drawing import population_of
 from .._tables.layout import Layout
 from .._text import text_table
-from .experiment import Experiment, Interrupted, Workers
+from .experiment import Experiment, Replicates
+from .moments import Sums, sums_of
 from .sources import RandomDraws
+from .workers import Interrupted, Workers
 
-POWERS = 5  # 0 to 4, which the error of a variance needs
 RATES = ("rejection", "coverage")
 
 
@@ -62,16 +66,31 @@ class Questions(NamedTuple):
     methods: Sequence[Method]
     value: ArrayLike | None
     level: float
-    summary: Callable[[Solved], Mapping] | None
+    summary: Callable[[AnySolved], Mapping] | None
 
 
-def _measure(questions: Questions, truth: np.ndarray, fit: Solved) -> list[dict]:
-    """For each quantity and method, a value for each table and component; NaN if it failed."""
-    statistic, methods, value, level, summary = questions
-    fit, found = fit.on_host(), {}
+Measure = tuple[str, str]  # a quantity and a method
+
+
+def _reduce(questions: Questions, truth: np.ndarray, drawn: Replicates) -> OrderedDict:
+    """The sums of each measure."""
+    found = drawn.distinct.gather(functools.partial(_measure, questions, truth))
+    sums = OrderedDict((key, sums_of(x, drawn.repeats.weights)) for key, x in found.items())
+    if questions.summary is not None:  # it sees every replicate, since it may be random itself
+        fits = drawn.each()
+        with residing(None):
+            for key, values in _summarise(questions.summary, fits).items():
+                sums[key] = sums_of(values, np.ones(len(fits)))
+    return sums
+
+
+def _measure(questions: Questions, truth: np.ndarray, fit: Solved) -> OrderedDict:
+    """For each measure, a value for each table and component; NaN if it failed."""
+    statistic, methods, value, level, _ = questions
+    xp, found = fit.xp, OrderedDict()  # JAX would sort the keys of a plain dict
 
     def rejects(p_value: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(p_value), np.nan, p_value <= 1 - level)
+        return xp.where(xp.isnan(p_value), np.nan, p_value <= 1 - level)
 
     if fit.setup.df and not fit.setup.problem.slacks:
         for name, test in {"g2": fit.solution.g2, "x2": goodness.x2(fit)}.items():
@@ -83,77 +102,33 @@ def _measure(questions: Questions, truth: np.ndarray, fit: Solved) -> list[dict]
             lower, upper = (end.reshape(len(fit), -1) for end in (interval.lower, interval.upper))
             slack = tol.ROUNDING * np.where(np.isfinite(truth), abs(truth), 0.0)
             covers = (lower - slack <= truth) & (truth <= upper + slack)
-            found["coverage", method.name] = np.where(
-                np.isnan(lower) | np.isnan(upper), np.nan, covers
+            found["coverage", method.name] = xp.where(
+                xp.isnan(lower) | xp.isnan(upper), np.nan, covers
             )
             found["width", method.name] = upper - lower
             if value is not None:
                 found["rejection", method.name] = rejects(
                     intervals.verdicts(fit, statistic, value, method).p_value
                 )
-    own = {} if summary is None else summary(fit)
+    return found
+
+
+def _summarise(summary: Callable[[AnySolved], Mapping], fits: AnySolved) -> dict:
+    own, converged, found = summary(fits), fits.gather(lambda fit: fit.converged), {}
     for name, values in (own if isinstance(own, Mapping) else {"summary": own}).items():
-        if np.shape(values)[:1] != (len(fit),):
+        if np.shape(values)[:1] != (len(fits),):
             raise InputError(
                 f"summary receives a batch of fits, and must give {name!r} a row for each"
             )
-        found[name, "summary"] = np.where(fit.converged, np.asarray(values, float).T, np.nan).T
-    return [{key: _power_sums(np.reshape(values, (len(fit), -1)))} for key, values in found.items()]
+        found[name, "summary"] = np.where(converged, np.asarray(values, float).T, np.nan).T
+    return found
 
 
-def _power_sums(values: np.ndarray) -> np.ndarray:
-    """One row that stands for a block: its size, and the sums of powers 0 to 4 about a centre."""
-    known = ~np.isnan(values)
-    finite = np.isfinite(values)
-    centre = values.sum(0, where=finite) / np.maximum(finite.sum(0), 1)
-    about = np.where(known, values - centre, 0.0)
-    square = about * about
-    sums = [
-        known.sum(0),
-        about.sum(0),
-        square.sum(0),
-        (square * about).sum(0),
-        (square * square).sum(0),
-    ]
-    return np.array([[np.full(len(centre), len(values)), centre, *sums]])
-
-
-class _Moments:
-    """Sums of powers about the first block's centre, so that no digits cancel."""
-
-    def __init__(self, centre: np.ndarray) -> None:
-        self.centre, self.drawn = centre, np.zeros_like(centre)
-        self.sums = np.zeros((POWERS, len(centre)))
-
-    def add(self, drawn: np.ndarray, centre: np.ndarray, *sums: np.ndarray) -> None:
-        self.drawn, self.sums = (
-            self.drawn + drawn,
-            self.sums + _shifted(np.array(sums), centre - self.centre),
-        )
-
-    def about(self, point: np.ndarray | float) -> np.ndarray:
-        """The mean of each power of the values less ``point``."""
-        sums = _shifted(self.sums, self.centre - point)
-        return sums / sums[0]
-
-
-def _shifted(sums: np.ndarray, by: np.ndarray) -> np.ndarray:
-    return np.array(
-        [
-            sum(math.comb(k, j) * np.where(by == 0, 0.0, sums[j]) * by ** (k - j) for j in range(k))
-            + sums[k]
-            for k in range(POWERS)
-        ]
-    )
-
-
-def _figures(key: tuple[str, str], moments: _Moments) -> dict[str, tuple]:
+def _figures(key: Measure, sums: Sums) -> dict[str, tuple]:
     """For each figure of one measure: its estimate and the variance of one replicate's share."""
-    raw = moments.about(0.0)
-    central = moments.about(np.where(np.isfinite(raw[1]), raw[1], 0.0))
+    raw, central, count = sums.raw(), sums.central(), sums.known
     if key != ("error", ""):
         return {key[0]: (raw[1], central[2])}
-    count = moments.sums[0]
     return {
         "bias": (raw[1], central[2]),
         "variance": (central[2] * count / (count - 1), central[4] - central[2] ** 2),
@@ -161,12 +136,12 @@ def _figures(key: tuple[str, str], moments: _Moments) -> dict[str, tuple]:
     }
 
 
-def _tabulate(sizes: list, tallies: list[dict]) -> Study:
+def _tabulate(sizes: list, tallies: list[dict[Measure, Sums]]) -> Study:
     rows = []
     for n, tally in zip(sizes, tallies, strict=True):
-        for key, moments in tally.items():
-            count, drawn = moments.sums[0], moments.drawn
-            for quantity, (mean, variance) in _figures(key, moments).items():
+        for key, sums in tally.items():
+            count, drawn = sums.known, np.full_like(sums.known, sums.drawn)
+            for quantity, (mean, variance) in _figures(key, sums).items():
                 low = (
                     np.nan_to_num(mean) * count / drawn
                     if quantity in RATES
@@ -212,13 +187,14 @@ def study(
     )
     if not sizes:
         raise InputError("n needs at least one sample size")
-    for stream, size in enumerate(sizes):
-        means = probabilities * _read_sizes(size, len(layout.fixed))[layout.stratum]
+    for size in sizes:
+        totals = _read_sizes(size, len(layout.fixed))
+        means = probabilities * totals[layout.stratum]
         warn_if_inconsistent(setup, means)
         reduce = functools.partial(
-            _measure, questions, _truth(setup, means, questions.statistic, budget)
+            _reduce, questions, _truth(setup, means, questions.statistic, budget)
         )
-        draws = RandomDraws(population_of(means[0], layout), key, stream, replicates)
+        draws = RandomDraws(population_of(means[0], layout), key, _stream(totals), replicates)
         experiments.append(Experiment(setup, budget, draws, reduce))
     found = _run(experiments, [np.asarray(size).sum().item() for size in sizes], workers)
     if found.failed.any():
@@ -230,14 +206,22 @@ def study(
     return found
 
 
+def _stream(totals: np.ndarray) -> tuple[int, ...]:
+    """Named by the sample sizes themselves, so that the rest of the grid does not matter."""
+    digest = hashlib.blake2b(totals.astype("<f8").tobytes(), digest_size=8).digest()
+    return tuple(np.frombuffer(digest, "<u4").tolist())
+
+
 @np.errstate(all="ignore")
 def _run(experiments: list[Experiment], sizes: list[float], workers: Workers) -> Study:
-    tallies: list[dict] = [{} for _ in experiments]
+    tallies: list[dict[Measure, Sums]] = [{} for _ in experiments]
     try:
-        for position, measures in workers.run(experiments):
-            for ((name, sums),) in map(dict.items, measures):
-                drawn, centre, *powers = sums[0]
-                tallies[position].setdefault(name, _Moments(centre)).add(drawn, centre, *powers)
+        for position, _, measures in workers.run(experiments):
+            tally = tallies[position]
+            tallies[position] = tally | {
+                key: tally[key].plus(sums) if key in tally else sums
+                for key, sums in measures.items()
+            }
     except KeyboardInterrupt:
         raise Interrupted(_tabulate(sizes, tallies)) from None
     return _tabulate(sizes, tallies)

@@ -8,8 +8,7 @@ data, then each piece that lies one or two near margins away. It moves to the be
 all and repeats, and restarts wherever it has met more than one maximum.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -17,10 +16,10 @@ from jax import Array
 from jaxtyping import PyTree
 
 from .. import _tolerances as tol
-from .._runtime.arrays import is_traced, maybe_any
+from .._runtime.arrays import maybe_any
 from .._runtime.blocks import Sizes
 from .._runtime.chunks import choose
-from .._runtime.namespace import replaced, while_loop, xp
+from .._runtime.namespace import replaced, while_any, xp
 from .._runtime.per_table import per_row
 from .._runtime.stages import stage
 from .equations import Equations, with_jacobian
@@ -30,8 +29,6 @@ from .problem import Problem
 from .schedule import solve_smooth
 from .solution import Block, Solution, better, failing, is_higher
 from .status import Status
-
-T = TypeVar("T")
 
 NEIGHBOURS = 32  # tried from each best point, the nearest first
 PAIRED = 6  # of those margins are also crossed two at a time
@@ -102,7 +99,7 @@ def _search(
             found = solve_smooth(confined, tables, pending, budget, sizes, restart)
             return _note_piece(problem, block, search, found, **how)
 
-        return _repeat(one_piece, search, lambda search: search.wanted)
+        return while_any(lambda search: search.wanted, one_piece, search)
 
     first = solve_smooth(problem, block, selected, budget, sizes, restart=False)
     search = walk(_begin(problem, block, first, **how), restart=False)
@@ -113,14 +110,6 @@ def _search(
             search = _note_free(problem, block, search, found, again, **how)
         search = walk(search, restart=True)
     return _conclude((), search, **how)
-
-
-def _repeat(step: Callable[[T], T], state: T, flags: Callable[[T], Array]) -> T:
-    if is_traced(state):
-        return while_loop(lambda state: flags(state).any(), step, state)
-    while maybe_any(flags(state)):
-        state = step(state)
-    return state
 
 
 @stage()

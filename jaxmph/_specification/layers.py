@@ -15,7 +15,7 @@ TIED_FOR_EACH = 0.25  # constraints per group
 
 def variance_inflation(setup: Setup, y: np.ndarray) -> np.ndarray:
     """Miettinen and Nurminen's N/(N - 1) for each table and cell, with the N of its layer."""
-    layout = setup.layout
+    layout, y = setup.layout, np.asarray(y)
     if setup.description.layers is None:
         sampled = int((layout.stratum_totals(y) > 0).any(0).sum())
         if sum(length > 1 for length in layout.labels.shape) > 2 or sampled > 2:
@@ -50,7 +50,8 @@ def inconsistency(setup: Setup, y: np.ndarray) -> str | None:
     by_layers = setup.description.layers and len(layout.fixed) == 1
     if not setup.df or not (by_layers or len(layout.fixed) >= MANY_GROUPS):
         return None
-    sizes = _totals(np.asarray(y[:1]), _layer_of(setup) if by_layers else layout.stratum)[0]
+    first = np.asarray(y[:1, : layout.size])
+    sizes = _totals(first, _layer_of(setup) if by_layers else layout.stratum)[0]
     groups = np.count_nonzero(sizes)
     free = layout.space.possible_cells - len(layout.fixed) - setup.df
     free -= setup.predictor.link.shape[0] - setup.predictor.design.df  # the rank of X

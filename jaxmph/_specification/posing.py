@@ -7,8 +7,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from .. import _tolerances as tol
-from .._runtime.arrays import AnyArray, is_traced
-from .._runtime.devices import on_device
+from .._runtime.arrays import AnyArray, is_traced, ready_for_cpu
 from .._runtime.threads import one_blas_thread
 from .._solver.kinks import Smoothness
 from .._solver.problem import Problem, Written
@@ -97,8 +96,9 @@ class _Posing:
         self.smoothness = self.functions.smoothness
         require_piece_room(self.smoothness, self.sizes[0] + self.sizes[2], layout.size)
         self.probed = bool(self.programs) and not is_traced((self.programs, given.X))
-        if self.probed and listed and isinstance(counts, np.ndarray) and len(counts):
-            self._probe_near(counts)
+        known = isinstance(counts, AnyArray) and not is_traced(counts) and len(counts)
+        if self.probed and listed and known:
+            self._probe_near(cast(AnyArray, counts))
         if given.scale is None and not layout.fixed.all() and self._link_sees_totals():
             # Its coefficients vary with the Poisson totals, so tests of them must leave those free.
             self.probes = self.probes._replace(held=layout.fixed[layout.stratum])
@@ -126,7 +126,7 @@ class _Posing:
             logarithmic=form.logarithmic,
             smoothness=self.smoothness if problem.rows else Smoothness(),
         )
-        problem, shortcut = on_device((problem, as_loglinear_link(problem, form, self.probes)))
+        problem, shortcut = ready_for_cpu((problem, as_loglinear_link(problem, form, self.probes)))
         direction = direction_of([each for role in ROLES for each in self.readings[role]])
         return Setup(
             layout=layout,
@@ -175,10 +175,10 @@ class _Posing:
     def _by_role(self, values: np.ndarray) -> list[np.ndarray]:
         return np.split(values, np.cumsum(self.sizes[:2]), axis=-1)
 
-    def _probe_near(self, counts: np.ndarray) -> None:
+    def _probe_near(self, counts: AnyArray) -> None:
         """Move the probes to the data if the functions are not finite at any of the usual ones."""
         if not np.isfinite(self._values(self.probes.points)).all(1).any():
-            centre = self.layout.gather(counts).mean(0)
+            centre = self.layout.gather(np.asarray(counts)).mean(0)
             centre += tol.BLURRED_DATA * centre.mean() if centre.any() else 1.0
             self.probes = probing.make_probes(
                 self.layout.stratum, self.probes.held, self.given.scale == "p", centre

@@ -9,6 +9,8 @@ import numpy as np
 
 from .._errors import InputError
 from .._runtime.arrays import AnyArray, is_traced
+from .._runtime.devices import Device
+from .._runtime.parts import home_of
 from .cells import Cells
 from .labels import Labels
 from .numbers import read_array
@@ -19,6 +21,7 @@ class Counts(NamedTuple):
     tables: AnyArray | list[Cells]  # an array with a leading axis, unless Tables were given
     labels: Labels
     batch: bool
+    home: Device | None = None  # of a batch that came as a JAX array
 
     @property
     def traced(self) -> bool:
@@ -52,7 +55,8 @@ def read_counts(y: object, *, batch: bool = False, name: str = "counts") -> Coun
         return _read_labelled([y], batch)
     if batch and isinstance(y, list | tuple) and any(map(has_labels, y)):
         return _read_labelled(y, batch)
-    return Counts(*read_array(y, batch=batch, name=name), batch)
+    home = home_of(y) if batch and isinstance(y, jax.Array) and not is_traced(y) else None
+    return Counts(*read_array(y, batch=batch, name=name), batch, home)
 
 
 def has_labels(table: object) -> bool:

@@ -1,14 +1,18 @@
 """Draw blocks of tables under a plan."""
 
+import math
+
 import numpy as np
 
 from .. import _tolerances as tol
 from .._errors import InputError
 from .._runtime.arrays import AnyArray, Rows, is_traced
-from .._runtime.devices import accelerator_memory, require_memory
-from .._runtime.threads import in_threads, worker_count
+from .._runtime.devices import require_memory, resident
+from .._runtime.threads import share_out
 from .layout import Layout
-from .population import Population, draw_on_device, draw_on_host
+from .population import Population, draw_lots_on_device, draw_on_device, draw_on_host
+
+SAMPLED_AT_ONCE = 2**17  # counts
 
 
 def population_of(m: AnyArray, layout: Layout) -> Population:
@@ -30,14 +34,19 @@ def population_of(m: AnyArray, layout: Layout) -> Population:
     return Population.of(m, layout.stratum, layout.fixed)
 
 
-def draw(
-    population: Population, key: AnyArray, stream: tuple[int, ...], count: int, size: int
-) -> Rows:
-    """``count`` tables from the block that ``stream`` numbers; a full block has ``size``."""
-    seed = [*key.tolist(), *stream]
-    if accelerator_memory():  # whole blocks, so that one shape is compiled
-        return draw_on_device(population, np.array(seed, np.uint32), count=size)[:count]
-    return draw_on_host(population, seed, count)
+def draw(population: Population, seed: list[int], first: int, count: int, lot: int) -> Rows:
+    """``count`` tables from number ``first`` on, which begins a ``lot``. Each has its stream."""
+    if residence := resident():
+        words = np.array(seed, np.uint32)
+        return draw_lots_on_device(population, words, first, count, lot=lot, rows=residence.block)
+    tables = np.empty((count, len(population.places)))
+
+    def fill(number: int) -> None:
+        own = tables[number * lot : (number + 1) * lot]
+        own[:] = draw_on_host(population, [*seed, first // lot + number], len(own))
+
+    share_out(fill, math.ceil(count / lot))
+    return tables
 
 
 def sample(layout: Layout, means: AnyArray, replicates: int, key: AnyArray) -> AnyArray:
@@ -48,12 +57,12 @@ def sample(layout: Layout, means: AnyArray, replicates: int, key: AnyArray) -> A
     population = population_of(layout.gather(means)[0].astype(float), layout)
     if is_traced((population, key)):
         return layout.scatter(draw_on_device(population, key, count=replicates)).astype(int)
-    size = max(1, (2**22 if accelerator_memory() else 2**17) // labels.cells)
+    lot = max(1, SAMPLED_AT_ONCE // labels.cells)
     tables = np.empty((replicates, *labels.shape), np.int64)
 
-    def fill(first: int) -> None:
-        block = draw(population, key, (first // size,), min(size, replicates - first), size)
-        tables[first : first + size] = layout.scatter(block)
+    def fill(number: int) -> None:
+        own = tables[number * lot : (number + 1) * lot]
+        own[:] = layout.scatter(draw_on_host(population, [*key.tolist(), number], len(own)))
 
-    list(in_threads(fill, range(0, replicates, size), worker_count()))
+    share_out(fill, math.ceil(replicates / lot))
     return tables

@@ -14,7 +14,6 @@ from jaxtyping import PyTree
 from .. import _tolerances as tol
 from .._errors import InputError
 from .._runtime.arrays import AnyArray, Rows, array_module, is_traced
-from .._runtime.blocks import float_copy
 from .._solver.strata import Strata, stratum_sums
 from .labels import GivenMargins, Labels, require_room
 from .numbers import first_cell
@@ -191,15 +190,19 @@ class Layout:
 
     def variables(self, counts: AnyArray, batch: bool) -> Rows:
         """The counts as the solver orders them, in an array of our own."""
-        y = float_copy(self.gather(counts))
-        if self.space.impossible is None:
-            return y
-        stray = (counts != 0) & self.space.impossible
-        if is_traced(counts):
+        y = self.gather(counts).astype(float)
+        if not is_traced(counts):
+            self.require_possible(counts, batch)
+        elif self.space.impossible is not None:
+            stray = (counts != 0) & self.space.impossible
             return jnp.where(stray.reshape(len(y), -1).any(1, keepdims=True), np.nan, y)
-        if stray.any():
-            raise stray_count(first_cell(np.asarray(stray), self.labels, batch), counts[stray][0])
         return y
+
+    def require_possible(self, counts: AnyArray, batch: bool) -> None:
+        if self.space.impossible is not None and counts[:, self.space.impossible].any():
+            counts = np.asarray(counts)
+            stray = (counts != 0) & self.space.impossible
+            raise stray_count(first_cell(stray, self.labels, batch), counts[stray][0])
 
     def scatter(self, values: AnyArray, fill: AnyArray | float = 0.0) -> AnyArray:
         """From (..., variables) to (..., *shape)."""

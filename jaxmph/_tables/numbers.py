@@ -1,19 +1,25 @@
 """Read and validate an array of counts."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 
 from .._errors import InputError, InputWarning, warn
 from .._runtime.arrays import AnyArray, DuckTyped, RowResults, is_traced
-from .._runtime.devices import accelerator_memory
+from .._runtime.devices import accelerators
+from .._runtime.parts import home_of
+from .._runtime.threads import share_out
 from .indexed import labelled_array
 from .labels import Labels, Order, require_room
 from .records import Column, Levels
 from .totals import require_no_totals
+
+CHECKED_AT_ONCE = 2**19  # counts
 
 
 def read_array(
@@ -42,7 +48,8 @@ def read_array(
     labels = labels or Labels(counts.shape[1:])
     require_room(labels.cells, "the table")
     if not traced and counts.size:
-        _check_values(counts, lambda flags: first_cell(flags, labels, batch), name)
+        if not _are_plain(counts):
+            _check_values(np.asarray(counts), lambda flags: first_cell(flags, labels, batch), name)
         if name == "counts" and Order.UNDECLARED in (labels.orders or ()):
             _require_no_totals(np.asarray(counts).sum(0), labels)
     return counts, labels
@@ -57,8 +64,13 @@ def _require_no_totals(counts: np.ndarray, labels: Labels) -> None:
 
 
 def _as_numbers(y: DuckTyped, labels: Labels | None, name: str, batch: bool) -> AnyArray:
-    if batch and isinstance(y, jax.Array) and y.dtype.kind in "iuf" and accelerator_memory():
-        return y  # a batch that is on the device stays there
+    if (
+        batch
+        and isinstance(y, jax.Array)
+        and y.dtype.kind in "iuf"
+        and home_of(y) in accelerators()
+    ):
+        return y  # it may be fitted where it is
     if hasattr(y, "mask") and isinstance(y, np.ma.MaskedArray) and np.ma.is_masked(y):
         raise InputError(f"some {name} are masked; fill them in, or declare structural_zeros")
     if hasattr(y, "categories"):
@@ -79,6 +91,25 @@ def _as_numbers(y: DuckTyped, labels: Labels | None, name: str, batch: bool) -> 
                 )
         return counts.astype(float)
     raise InputError(f"the {name} must be real numbers, not {counts.dtype}")
+
+
+def _are_plain(counts: AnyArray) -> bool:
+    """Are all the counts whole, finite and at least 0? The cores share a large batch."""
+    if not isinstance(counts, np.ndarray):
+        with jax.core.eval_context():
+            return bool(jax.jit(_is_plain)(counts))
+    step, found = max(CHECKED_AT_ONCE * len(counts) // counts.size, 1), []
+    share_out(
+        lambda i: found.append(_is_plain(counts[i * step : (i + 1) * step])),
+        math.ceil(len(counts) / step),
+    )
+    return all(found)
+
+
+def _is_plain(counts: AnyArray) -> AnyArray:
+    if counts.dtype.kind != "f":
+        return counts.min() >= 0
+    return (counts.min() >= 0) & (counts.max() < np.inf) & (counts == counts.round()).all()
 
 
 def _check_values(counts: RowResults, locate: Callable[[np.ndarray], str], name: str) -> None:

@@ -37,6 +37,16 @@ class Population(NamedTuple):
         places = stratum * sizes.max() + xp.argsort(order, 1)[stratum, slots]
         return cls(p, xp.where(fixed, xp.round(totals), totals), fixed, places)
 
+    def outcomes(self) -> float:
+        """Roughly, one over the chance that two draws are the same table."""
+
+        def log_spread(means: AnyArray) -> AnyArray:  # the same for a Poisson count
+            return np.log1p(4 * np.pi * means) / 2 * -np.expm1(-2 * means)
+
+        cells = log_spread(self.p * self.totals[:, None]).sum()
+        with np.errstate(over="ignore"):
+            return float(np.exp(cells - log_spread(self.totals[self.fixed]).sum()))
+
 
 def draw_on_host(population: Population, seed: list[int], count: int) -> np.ndarray:
     """(count, variables) of integers."""
@@ -52,6 +62,20 @@ def draw_on_host(population: Population, seed: list[int], count: int) -> np.ndar
             mean = np.maximum(mean - rng.standard_gamma(events), 0.0)
         sizes = np.where(fixed, sizes, (events + rng.poisson(mean)).astype(np.int64))
     return rng.multinomial(np.asarray(sizes, np.int64), p).reshape(count, p.size).take(places, 1)
+
+
+@functools.partial(jax.jit, static_argnames=("lot", "rows"))
+def draw_lots_on_device(
+    population: Population, seed: Array, first: int, count: int, lot: int, rows: int
+) -> Array:
+    """``rows`` that hold ``count`` tables from number ``first`` on, and then NaN. Each ``lot`` of
+    tables has a stream of its own, so they do not depend on how many are drawn at once."""
+
+    def one_lot(number: Array) -> Array:
+        return draw_on_device(population, jnp.append(seed, number.astype(seed.dtype)), count=lot)
+
+    tables = jax.vmap(one_lot)(first // lot + jnp.arange(rows // lot)).reshape(rows, -1)
+    return jnp.where(jnp.arange(rows)[:, None] < count, tables, jnp.nan)
 
 
 @functools.partial(jax.jit, static_argnames="count")

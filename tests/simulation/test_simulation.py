@@ -1,5 +1,6 @@
 """Sampling, the bootstrap and studies, against enumeration and closed forms."""
 
+import functools
 import itertools
 import threading
 import types
@@ -13,18 +14,29 @@ from common import VISION, close, homogeneity, independence_design
 from scipy import stats
 
 import jaxmph as mph
-from jaxmph._runtime import cluster, devices, threads
+from jaxmph._runtime import cluster, threads
 
 ROWS = mph.Plan.by(0)
 EQUAL = mph.Model(lambda p: p[0, 0] - p[1, 0], plan=ROWS, scale="p")
 HOMOGENEITY = mph.Model(homogeneity, scale="p")
 
 
-@pytest.fixture(params=["host", "device"])
-def place(request, monkeypatch):
-    """With "device", a CPU takes the accelerator's chunks, sampler and resident arrays."""
-    if request.param == "device" and jax.default_backend() == "cpu":
-        monkeypatch.setattr(devices, "_device_memory", lambda: 2**24)
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request):
+    if request.param == "gpu":
+        request.getfixturevalue("gpu")
+    return request.param
+
+
+@pytest.fixture(params=["numpy", "jax"])
+def sample(request):
+    """Under jit, the tables come from the sampler that a GPU uses."""
+
+    def draw(plan, m, count, key):
+        function = functools.partial(plan.sample, m, count)
+        return np.asarray((function if request.param == "numpy" else jax.jit(function))(key=key))
+
+    return lambda plan, m, count, key: draw(plan, m, count, jax.random.key(key))
 
 
 def two_arms(n, p):
@@ -33,9 +45,9 @@ def two_arms(n, p):
     return np.stack([events, n - events], -1), stats.binom.pmf(events, n, p).prod(1)
 
 
-def test_sample_follows_a_mixed_plan(place):
+def test_sample_follows_a_mixed_plan(sample):
     m = np.array([2.0, 1.5, 0.0, 0.7, 3.0])
-    tables = mph.Plan([0, 1, 0, 1, 0], fixed=[0]).sample(m, 40_000, key=1)
+    tables = sample(mph.Plan([0, 1, 0, 1, 0], fixed=[0]), m, 40_000, key=1)
     assert (tables[:, [0, 4]].sum(1) == 5).all() and not tables[:, 2].any()
     for cell, law in [(0, stats.binom(5, 0.4)), (1, stats.poisson(1.5)), (3, stats.poisson(0.7))]:
         seen = np.bincount(np.minimum(tables[:, cell], 4))
@@ -43,9 +55,9 @@ def test_sample_follows_a_mixed_plan(place):
     assert abs(np.corrcoef(tables[:, 1], tables[:, 3])[0, 1]) < 0.02
 
 
-def test_poisson_totals_at_any_mean(place):
+def test_poisson_totals_at_any_mean(sample):
     means = np.array([300, 3e6, 1e8, 1e13])
-    tables = mph.Plan.by(0, fixed=False).sample(means, 20_000, key=2)
+    tables = sample(mph.Plan.by(0, fixed=False), means, 20_000, key=2)
     standard = (tables - means) / np.sqrt(means)
     assert (abs(standard.mean(0)) < 0.03).all() and (abs(standard.var(0) - 1) < 0.04).all()
     assert (abs((tables % 2).mean(0) - 0.5) < 0.02).all()
@@ -60,36 +72,38 @@ def test_keys():
     ).all()
 
 
-def test_batch_that_lives_on_the_device(place):
-    tables = mph.Plan().sample(HOMOGENEITY.fit(VISION).p * 30, 5000, key=0)
-    fits, resident = HOMOGENEITY.fit_many(tables), HOMOGENEITY.fit_many(jnp.asarray(tables))
-    assert isinstance(resident._solved.solution.m, jax.Array) == bool(devices.accelerator_memory())
-    assert isinstance(fits._solved.solution.m, np.ndarray)
-    for field in ("g2", "p_value", "fitted"):
-        close(getattr(resident, field), getattr(fits, field))
-
-
 @pytest.mark.parametrize("test", ["g2", "x2"])
-def test_bootstrap_p_value_agrees_with_enumeration(place, test):
+def test_bootstrap_p_value_agrees_with_enumeration(device, test):
     y = np.array([[4, 2], [1, 5]])
     tables, chances = two_arms(np.array([6, 6]), 5 / 12)
     values = getattr(EQUAL.fit_many(tables), test)
     exact = chances[values >= getattr(EQUAL.fit(y), test) - 1e-7].sum()
-    found = EQUAL.bootstrap(y, replicates=40_000, key=0, test=test)
+    found = EQUAL.bootstrap(y, replicates=40_000, key=0, test=test, device=device)
     assert abs(found.p_value - exact) < 3.5 * found.p_value_error and found.failed == 0
 
 
-def test_power_and_coverage_agree_with_enumeration(place):
+def test_power_and_coverage_agree_with_enumeration(device):
     n, p, statistic = np.array([8, 11]), np.array([0.6, 0.15]), mph.stats.risk_difference
     tables, chances = two_arms(n, p)
     truth, free = np.column_stack([p, 1 - p]), mph.Model(plan=ROWS, scale="p")
-    power = EQUAL.study(truth, [n], replicates=20_000, key=0).to_frame().set_index("method")
+    power = (
+        EQUAL.study(truth, [n], replicates=20_000, key=0, device=device)
+        .to_frame()
+        .set_index("method")
+    )
     assert (
         abs(power.estimate["g2"] - chances @ (EQUAL.fit_many(tables).p_value <= 0.05))
         < 3.5 * power.mc_error["g2"]
     )
     study = free.study(
-        truth, [n], statistic, methods=["score", "wald"], value=0, replicates=20_000, key=0
+        truth,
+        [n],
+        statistic,
+        methods=["score", "wald"],
+        value=0,
+        replicates=20_000,
+        key=0,
+        device=device,
     )
     found = study.to_frame().set_index(["quantity", "method"])
     exact = {
@@ -188,7 +202,7 @@ def test_threads_and_a_cluster_give_the_same_result():
         submit, submitted = client.submit, itertools.count()
 
         def submit_and_lose_a_worker(*arguments, **keywords):
-            if next(submitted) == 12:
+            if next(submitted) == 6:
                 local_cluster.sync(next(iter(local_cluster.workers.values())).close)
             return submit(*arguments, **keywords)
 
@@ -243,11 +257,11 @@ def test_study_keeps_to_its_threads():
         seen.add(threading.current_thread())
         return {"g2": fits.g2}
 
-    options = {"methods": "score", "replicates": 30_000, "key": 0, "summary": note_thread}
-    free.study(truth, 500, mph.stats.risk_difference, threads=1, **options)
+    options = {"methods": "score", "replicates": 60_000, "key": 0, "summary": note_thread}
+    free.study(truth, 500_000, mph.stats.risk_difference, threads=1, **options)
     assert seen == {threading.current_thread()}
     seen.clear()
-    free.study(truth, 500, mph.stats.risk_difference, threads=3, **options)
+    free.study(truth, 500_000, mph.stats.risk_difference, threads=3, **options)
     assert 1 < len(seen) <= 3 and threading.current_thread() not in seen
 
 
@@ -270,7 +284,7 @@ def test_cluster_looks_further_ahead_as_workers_join():
             pass
 
     client = Client()
-    assert len(list(cluster.on_cluster(client, None, range(100), 1))) == 100
+    assert len(list(cluster.on_cluster(client, None, [()] * 100))) == 100
     assert client.most == 8 * threads.BLOCKS_AHEAD
 
 

@@ -16,7 +16,7 @@ from common import VISION, close, kappa, local_log_odds_ratios
 from numpy import loadtxt as read
 
 import jaxmph as mph
-from jaxmph._solver import schedule
+from jaxmph._solver import rounds
 from jaxmph._specification import posing
 from jaxmph._tracing.snapshot import snapshot
 
@@ -192,9 +192,7 @@ def test_last_check_catches_a_wrong_shortcut(monkeypatch):
 
 
 def test_fit_that_a_failed_attempt_beats_is_not_returned():
-    fields = dict.fromkeys(schedule.Solution._fields)
+    fields = dict.fromkeys(rounds.Solution._fields)
     found = {"g2": np.full(3, 5.0), "unfinished": np.array([np.nan, 5.0, 4.9])}
-    beaten = schedule._is_beaten(
-        schedule.Solution(**fields | found), schedule.Block(np.ones((3, 9)))
-    )
+    beaten = rounds._is_beaten(rounds.Solution(**fields | found), schedule.Block(np.ones((3, 9))))
     assert beaten.tolist() == [False, False, True]

@@ -1,0 +1,119 @@
+"""A batch held in parts, each where it was solved. Only what is read is brought together."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import ClassVar, TypeVar
+
+import jax
+import numpy as np
+
+from .._runtime.arrays import count_set, is_traced, record, static
+from .._runtime.devices import Device, Residence
+from .._runtime.pacing import in_parts
+from .._runtime.parts import joined, over_parts
+from .._runtime.progress import report
+from .solved import Solved
+
+T = TypeVar("T")
+
+
+@record
+class Part:
+    solved: Solved
+    tables: int = static()  # on an accelerator, blank rows follow them
+    residence: Residence | None = static(default=None)
+
+    @classmethod
+    def of(cls, solved: Solved) -> "Part":
+        return cls(solved, len(solved))
+
+    def on_host(self) -> "Part":
+        if self.residence is None:
+            return self
+        return Part.of(jax.tree.map(lambda x: np.asarray(x)[: self.tables], self.solved))
+
+
+@record
+class SolvedApart:
+    """Each part is some thousands of tables, or one large table on its own working set."""
+
+    parts: list[Part]
+    home: Device | None = static(default=None)  # of a JAX batch, whose results are JAX arrays there
+    batch: ClassVar[bool] = True
+
+    def __len__(self) -> int:
+        return sum(part.tables for part in self.parts)
+
+    def __reduce__(self) -> tuple:
+        return SolvedApart, ([part.on_host() for part in self.parts],)
+
+    @property
+    def first(self) -> Solved:
+        """It stands for the others in whatever depends only on the model."""
+        return self.parts[0].solved
+
+    def gather(self, compute: Callable[[Solved], T]) -> T:
+        """``compute`` gives a tree of arrays with a row for each table."""
+        counts = [part.tables for part in self.parts]
+        if is_traced(self.first):
+            return jax.tree.map(
+                lambda *pieces: jax.numpy.concatenate(
+                    [x[:count] for x, count in zip(pieces, counts, strict=True)]
+                ),
+                *(compute(part.solved) for part in self.parts),
+            )
+
+        def compute_part(part: Part) -> T:
+            found = compute(part.solved)
+            return jax.device_get(found) if self.home is None else found
+
+        if not self.first.batch:  # a large table has its own use for the cores
+            found = list(map(compute_part, self.parts))
+        else:
+            found = self._each(compute_part)
+        return jax.tree.map(lambda *pieces: joined(list(pieces), counts, self.home), *found)
+
+    def any_failed(self) -> bool:
+        def fails(part: Part) -> bool:
+            return count_set(part.solved.converged) < part.tables
+
+        return any(self._each(fails))
+
+    def _each(self, work: Callable[[Part], T]) -> list[T]:
+        return run_parts(work, [(part, part.residence) for part in self.parts], len(self))
+
+    def rows(self, rows: np.ndarray) -> "Solved | SolvedApart":
+        """A batch, or one table if ``rows`` has no axis. They are brought to the host."""
+        if not rows.size:
+            return self.first.rows(rows).on_host()
+        if not self.first.batch:
+            if not rows.ndim:
+                return self.parts[rows].solved
+            return dataclasses.replace(self, parts=[self.parts[row] for row in rows])
+        starts = np.cumsum([0, *(part.tables for part in self.parts)])
+        owners = np.searchsorted(starts, rows, "right") - 1
+        if not rows.ndim:
+            return self.parts[owners].solved.rows(np.asarray(rows - starts[owners])).on_host()
+        pieces = [
+            self.parts[owner].solved.rows(rows[owners == owner] - starts[owner]).on_host()
+            for owner in np.unique(owners)
+        ]
+        by_owner = jax.tree.map(lambda *x: np.concatenate(x), *pieces)
+        chosen = by_owner.rows(np.argsort(np.argsort(owners, kind="stable")))
+        return dataclasses.replace(self, parts=[Part.of(chosen)])
+
+
+AnySolved = Solved | SolvedApart
+Item = TypeVar("Item")
+
+
+def run_parts(
+    work: Callable[[Item], T], placed: list[tuple[Item, Residence | None]], tables: int
+) -> list[T]:
+    devices = len({residence.device for _, residence in placed if residence})
+    found = []
+    for result in over_parts(work, placed, len(placed), in_parts(len(placed), tables), devices):
+        found.append(result)
+        if len(placed) > 1:
+            report(f"part {len(found):,} of {len(placed):,}")
+    return found
