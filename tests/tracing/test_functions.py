@@ -194,5 +194,5 @@ def test_last_check_catches_a_wrong_shortcut(monkeypatch):
 def test_fit_that_a_failed_attempt_beats_is_not_returned():
     fields = dict.fromkeys(rounds.Solution._fields)
     found = {"g2": np.full(3, 5.0), "unfinished": np.array([np.nan, 5.0, 4.9])}
-    beaten = rounds._is_beaten(rounds.Solution(**fields | found), schedule.Block(np.ones((3, 9))))
+    beaten = rounds._is_beaten(rounds.Solution(**fields | found), rounds.Block(np.ones((3, 9))))
     assert beaten.tolist() == [False, False, True]
