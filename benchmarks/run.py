@@ -2,7 +2,7 @@
 
     python benchmarks/run.py [JOB ...] [--seed N]
 
-The jobs are peers, models, calls, large, bootstrap, vocabulary, files, startup and gpu.
+The jobs are peers, models, calls, large, bootstrap, vocabulary, files and startup.
 Times are CPU time unless they say wall. R's cta and cmm are timed too where they are installed.
 """
 
@@ -357,29 +357,10 @@ def startup(rng):
             print(f"{name:24} {show(min(in_fresh_process(code)[0] for _ in range(3)))} wall")
 
 
-def gpu(rng):
-    """The targets on an H100 are 50 million fits a second, and 0.1 s for the bootstrap."""
-    if jax.default_backend() == "cpu":
-        return print("no GPU, so unmeasured")
-    model, ys = (
-        mph.Model(kappa_is_04, scale="p"),
-        jnp.asarray(agreeing_tables(rng, (3, 3), 1000, 2**22)),
-    )
-    print(
-        f"dense 3x3 kappa: {len(ys) / seconds(lambda: model.fit_many(ys).g2, WALL)[1] / 1e6:.3g} "
-        "million fits a second"
-    )
-    model, y = mph.models.marginal_homogeneity(), mph.datasets.vision()
-    print(
-        "bootstrap of a million 4x4 tables:",
-        show(seconds(lambda: model.bootstrap(y, replicates=10**6, key=0).p_value, WALL)[1]),
-    )
-
-
 def main():
     jobs = {
         job.__name__: job
-        for job in (peers, models, calls, large, bootstrap, vocabulary, files, startup, gpu)
+        for job in (peers, models, calls, large, bootstrap, vocabulary, files, startup)
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter

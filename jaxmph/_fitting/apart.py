@@ -9,9 +9,7 @@ import numpy as np
 
 from .._runtime.arrays import count_set, is_traced, record, static
 from .._runtime.devices import Device, Residence
-from .._runtime.pacing import in_parts
-from .._runtime.parts import joined, over_parts
-from .._runtime.progress import report
+from .._runtime.parts import joined, run_parts
 from .solved import Solved
 
 T = TypeVar("T")
@@ -104,16 +102,3 @@ class SolvedApart:
 
 
 AnySolved = Solved | SolvedApart
-Item = TypeVar("Item")
-
-
-def run_parts(
-    work: Callable[[Item], T], placed: list[tuple[Item, Residence | None]], tables: int
-) -> list[T]:
-    devices = len({residence.device for _, residence in placed if residence})
-    found = []
-    for result in over_parts(work, placed, len(placed), in_parts(len(placed), tables), devices):
-        found.append(result)
-        if len(placed) > 1:
-            report(f"part {len(found):,} of {len(placed):,}")
-    return found

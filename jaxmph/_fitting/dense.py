@@ -69,13 +69,12 @@ def unless_singular(attempt: Attempt, batch: bool) -> Solution:
     if is_traced((problem, data)):
         problem, data = jax.lax.stop_gradient((problem, data))
     none = array_module(selected).zeros_like(selected)
-    singular = pooled(lambda _, data: _singular(problem, *data, batch), none, data, selected)
+    singular = pooled(lambda _, data: _singular(problem, data, batch), none, data, selected)
     return solution if singular is none else failing(solution, singular, Status.SINGULAR)
 
 
-def _singular(
-    problem: Problem, y: Rows, solution: Solution, selected: RowFlags, batch: bool
-) -> RowFlags:
+def _singular(problem: Problem, data: tuple[Rows, Solution, RowFlags], batch: bool) -> RowFlags:
+    y, solution, selected = data
     gave_up = (solution.unfinished >= 0) & (solution.status == Status.ITERATION_LIMIT)
     selected = selected & ((solution.status == Status.CONVERGED) | gave_up)
     # Zeros can take a constraint's slope away. If the data are the fit, p is 1 on any df.

@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
 from .._options import BUDGET
-from .._runtime.arrays import RowFlags, Rows
+from .._runtime.arrays import RowFlags, Rows, is_traced
 from .._runtime.blocks import Sizes, block_sizes
 from .._runtime.chunks import map_selected
 from .._runtime.devices import resident
+from .._runtime.parts import run_parts
+from .._runtime.pooling import take_rows
 from .._runtime.stages import stage
 from .._solver.pieces import solve
 from .._solver.problem import Problem
@@ -70,8 +73,18 @@ def run_solver(
     restart: bool = True,
 ) -> Attempt:
     sizes = sizes_for(problem, batch, block)
-    selected = every_row(block.counts) if selected is None else selected
-    return Attempt(problem, block, solve(problem, block, selected, budget, sizes, restart))
+    wanted: RowFlags = every_row(block.counts) if selected is None else selected
+
+    def solve_rows(rows: slice) -> Solution:
+        return solve(problem, *take_rows((block, wanted), rows), budget, sizes, restart)
+
+    count, size = len(wanted), sizes.portion
+    if not problem.smoothness.in_pieces or count <= size or is_traced((problem, block)):
+        return Attempt(problem, block, solve(problem, block, wanted, budget, sizes, restart))
+    # A search over pieces holds much for each table, so it takes few at a time.
+    portions = [(slice(first, first + size), None) for first in range(0, count, size)]
+    found = run_parts(solve_rows, portions, count)
+    return Attempt(problem, block, jax.tree.map(lambda *each: np.concatenate(each), *found))
 
 
 def every_row(rows: Rows) -> RowFlags:

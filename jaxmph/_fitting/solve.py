@@ -17,6 +17,7 @@ from .._runtime.parts import (
     choose_devices,
     divide,
     read_device,
+    run_parts,
 )
 from .._runtime.threads import one_blas_thread
 from .._solver.strata import with_totals
@@ -24,11 +25,13 @@ from .._specification.layers import warn_if_inconsistent
 from .._specification.setup import Setup
 from .._tables.cells import Cells
 from .._tables.counts import Counts, read_counts
-from .apart import AnySolved, Part, SolvedApart, run_parts
+from .apart import AnySolved, Part, SolvedApart
 from .dense import fit_rows
 from .kernels import Attempt
 from .solved import Solved
 from .working_set import WorkingSet, fit_on_working_set, pays
+
+WORKING_SET = "a large sparse table is fitted on a working set of its cells"
 
 
 @one_job()
@@ -38,7 +41,7 @@ def solve(
     """A table that cannot be solved gets its status; nothing is raised for it."""
     asked = read_device(device)
     if start is None and _on_working_set([setup], counts):
-        require_cpu(asked)
+        _only_cpu(asked, WORKING_SET)
         apart = solve_apart(setup, counts.listed(), budget, counts.home)
         solved = apart if counts.batch else apart.first
     elif not setup.layout.complete:
@@ -65,7 +68,7 @@ def _solve_data(
     layout.require_possible(tables, counts.batch)
     starts = _read_start(setup, start, len(tables))
     work = Workload(len(tables), layout.size, lambda: layout.gather(tables[:PEEK]))
-    division = divide(work, choose_devices(asked, work) if len(tables) else ())
+    division = divide(work, devices_for(setup, work, asked) if len(tables) else ())
     keep = division.can_keep(len(tables), layout.size)
     if not division.residences:
         tables = np.asarray(tables)
@@ -106,12 +109,21 @@ def solve_apart(
     return SolvedApart(list(map(Part.of, fits)), home)
 
 
-def require_cpu(asked: tuple[Device, ...] | None) -> None:
+def devices_for(
+    setup: Setup, work: Workload, asked: tuple[Device, ...] | None
+) -> tuple[Device, ...]:
+    """The accelerators for a job, given those that the user ``asked`` for."""
+    if not setup.layout.complete:
+        return _only_cpu(asked, WORKING_SET)
+    if setup.problem.smoothness.in_pieces:
+        return _only_cpu(asked, "a model with kinks is fitted piece by piece")
+    return choose_devices(asked, work)
+
+
+def _only_cpu(asked: tuple[Device, ...] | None, method: str) -> tuple[()]:
     if asked:
-        raise InputError(
-            "a large sparse table is fitted on a working set of its cells, which is done only on "
-            "the CPU; leave out device="
-        )
+        raise InputError(f"{method}, which is done only on the CPU; leave out device=")
+    return ()
 
 
 def solve_together(setups: Sequence[Setup], counts: Counts, budget: int) -> list[Solved]:

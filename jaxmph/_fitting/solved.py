@@ -18,6 +18,7 @@ from .._runtime.arrays import (
     is_traced,
     maybe_any,
 )
+from .._runtime.pooling import take_rows
 from .._solver.barrier import vanishes
 from .._solver.likelihood import Aim
 from .._solver.solution import Solution
@@ -97,9 +98,7 @@ class Solved:
 
     def rows(self, rows: np.ndarray) -> "Solved":
         """A batch, or one table if ``rows`` has no axis."""
-        counts, solution, aim = jax.tree.map(
-            lambda x: x.take(rows.reshape(-1), 0), (self.counts, self.solution, self.aim)
-        )
+        counts, solution, aim = take_rows((self.counts, self.solution, self.aim), rows.reshape(-1))
         return Solved(self.setup, counts, solution, rows.ndim > 0, self.budget, aim)
 
     def under(self, setup: Setup) -> "Solved":

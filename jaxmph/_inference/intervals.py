@@ -28,6 +28,7 @@ from .methods import Method
 from .results import Interval, Profile, Test
 
 PROFILE_POINTS = 61
+MOSTLY_DISTINCT = 0.95  # then picking out the distinct tables costs more than it saves
 
 
 class Bounds(NamedTuple):
@@ -161,23 +162,26 @@ def _stacked(fit: Solved, function: Asked, components: list[Found]) -> Found:
 
 @np.errstate(all="ignore")
 def bounds(fit: Solved, function: Asked, method: Method, level: float) -> Bounds:
-    def find(fit: Solved) -> Bounds:
-        return _once_for_each(fit, lambda fit: _bounds(fit, function, method, level))
+    return _for_each_table(fit, lambda fit: _bounds(fit, function, method, level))
 
+
+def _for_each_table(fit: Solved, find: Callable[[Solved], Found]) -> Found:
+    """An accelerator settles the plain tables, and leaves the others RUNNING for the CPU."""
+    if not resident():
+        return _once_for_each(fit, find)
     found = find(fit)
-    if resident():  # an accelerator finds only the plain ends
-        left = (found.status == RUNNING).reshape(len(fit), -1).any(1)
-        if count := count_set(left):
-            return on_cpu(lambda _, fit: find(fit), found, fit, left, count)
+    left = (found.status == RUNNING).reshape(len(fit), -1).any(1)
+    if count := count_set(left):
+        return on_cpu(lambda _, fit: _once_for_each(fit, find), found, fit, left, count)
     return found
 
 
 def _once_for_each(fit: Solved, find: Callable[[Solved], Found]) -> Found:
     """Small tables repeat, so take each distinct one once."""
-    if len(fit) < 2 or resident():
+    if len(fit) < 2:
         return find(fit)
     firsts, repeats = distinct(fit.y)
-    if len(firsts) == len(fit):
+    if len(firsts) > MOSTLY_DISTINCT * len(fit):
         return find(fit)
     return jax.tree.map(repeats.spread, find(fit.rows(firsts)))
 
@@ -226,7 +230,7 @@ def _test_statistic(
 
 @np.errstate(all="ignore")
 def verdicts(fit: Solved, function: Asked, value: ArrayLike, method: Method) -> Verdicts:
-    return _once_for_each(fit, lambda fit: _verdicts(fit, function, value, method))
+    return _for_each_table(fit, lambda fit: _verdicts(fit, function, value, method))
 
 
 def _verdicts(fit: Solved, function: Asked, value: ArrayLike, method: Method) -> Verdicts:

@@ -13,6 +13,7 @@ from .._fitting.solve import Refits
 from .._fitting.solved import Solved
 from .._runtime.arrays import RowFlags, maybe_any
 from .._runtime.devices import resident
+from .._runtime.pooling import take_rows
 from .._solver.likelihood import EndAim, Value
 from .._solver.problem import AtEnd, Problem
 from .._solver.solution import Block, Solution
@@ -53,7 +54,7 @@ class Subject(NamedTuple):
 
     def baseline(self, fit: Solved, rows: Which) -> Baseline:
         inflation = variance_inflation(fit.setup, fit.y)[rows] if self.layered else None
-        return Baseline(fit.m[rows], inflation)
+        return Baseline(take_rows(fit.m, rows), inflation)
 
 
 def _on_variables(start: _Start, fit: Solved) -> np.ndarray | None:
@@ -69,7 +70,9 @@ class _AtValues(NamedTuple):
     start: _Start = None
 
     def attempt(self, fit: Solved) -> Attempt:
-        block = Block(fit.counts[self.rows], _on_variables(self.start, fit), Value(self.values))
+        block = Block(
+            take_rows(fit.counts, self.rows), _on_variables(self.start, fit), Value(self.values)
+        )
         return run_solver(self.subject.problem(fit), block, fit.batch, self.selected, fit.budget)
 
 
@@ -87,8 +90,8 @@ class _AtEnds(NamedTuple):
         aim = EndAim(self.sides, critical, subject.baseline(fit, rows))
         start = _on_variables(self.start, fit)
         if start is None and problem.rows:
-            start = fit.solution.m[rows]
-        block = Block(fit.counts[rows], start, aim)
+            start = take_rows(fit.solution.m, rows)
+        block = Block(take_rows(fit.counts, rows), start, aim)
         problem = dataclasses.replace(problem, goal=AtEnd(problem.statistic, subject.test))
         return run_solver(problem, block, fit.batch, self.selected, fit.budget, restart=False)
 
@@ -132,6 +135,8 @@ class Inversion:
         """The test statistic of each table in ``rows`` at its value, infinite out of range, and
         its status. A p-value also needs the test to have one df."""
         xp = self.fit.xp
+        if resident() and not self.smooth:
+            return xp.full_like(values, np.nan), xp.full_like(self.status, RUNNING)
         usable, at_centre = self.status[rows] == Status.CONVERGED, values == self.centre[rows]
         wanted = usable & xp.isfinite(values) & ~at_centre
         attempt = self.refits.solve(_AtValues(self.subject, rows, values, wanted))
@@ -188,7 +193,7 @@ class Inversion:
 
     def _test_at(self, rows: Which, solution: Solution, selected: RowFlags) -> np.ndarray:
         fit = self.fit
-        data = point_of(fit.counts[rows], solution), self.subject.baseline(fit, rows)
+        data = point_of(take_rows(fit.counts, rows), solution), self.subject.baseline(fit, rows)
         shared = (fit.setup.problem,)
         return run_kernel(ends.test_at, shared, data, selected, fit.batch, (self.subject.test,))
 

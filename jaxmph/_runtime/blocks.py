@@ -1,4 +1,4 @@
-"""Cut the rows of a stage into blocks of one size, so that their number never recompiles."""
+"""Cut the rows of a stage into blocks of a fixed size, so that few shapes are compiled."""
 
 import math
 import threading
@@ -20,8 +20,8 @@ CPU_BLOCK, CPU_WIDTH = 2**12, 64  # the largest
 CACHED_NUMBERS = 2**15  # a table that holds more runs alone
 BLOCK_NUMBERS = 2**16  # counts in a CPU's block
 NUMPY_NUMBERS = 2**20  # in a chunk on NumPy
-# Python's share of a huge job is less with longer blocks, but a short batch pays for their length.
-HUGE_JOB, LONGER = 2**18, 4
+# Python's share of a long job is less with longer blocks, but a short batch pays for their length.
+LONG_BATCH, LONGER = 2**14, 4
 LEAST_CHUNKS = 4  # that are worth waking a thread for
 
 DEVICE_WIDTH, DEVICE_NEWTON_WIDTH = 2**18, 2**15  # the largest; Newton has fewer tables to fill it
@@ -53,7 +53,7 @@ class Sizes(NamedTuple):
 
     @property
     def for_quick_work(self) -> "Sizes":
-        longer = job_tables() >= HUGE_JOB and self.block > 1 and not self.on_cpu
+        longer = job_tables() >= LONG_BATCH and self.block > 1 and not self.on_cpu
         return self._replace(block=LONGER * self.block) if longer else self
 
     def saved(self, tables: int) -> int:

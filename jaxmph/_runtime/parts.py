@@ -10,11 +10,12 @@ import numpy as np
 from jax import Array
 
 from .._errors import InputError
-from .arrays import AnyArray
+from .arrays import AnyArray, RowResults
 from .blocks import cpu_block, power_of_two
 from .devices import Device, Residence, accelerators, chosen_default, free_memory, residing
-from .pacing import Job, block_of
-from .threads import in_threads
+from .pacing import Job, block_of, in_parts
+from .progress import report
+from .threads import in_threads, share_out
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -134,7 +135,20 @@ def over_parts(
     return in_threads(one_part, items, count, threads, DRIVERS * devices or None)
 
 
-def as_block(x: AnyArray, first: int, residence: Residence) -> Array:
+def run_parts(
+    work: Callable[[Item], T], placed: Sequence[tuple[Item, Residence | None]], tables: int
+) -> list[T]:
+    """The same for the parts of a batch of so many ``tables``."""
+    devices = len({residence.device for _, residence in placed if residence})
+    found = []
+    for result in over_parts(work, placed, len(placed), in_parts(len(placed), tables), devices):
+        found.append(result)
+        if len(placed) > 1:
+            report(f"part {len(found):,} of {len(placed):,}")
+    return found
+
+
+def as_block(x: RowResults, first: int, residence: Residence) -> Array:
     """The rows of a batch from ``first`` on, as floats on an accelerator; NaN beyond its end."""
     if isinstance(x, np.ndarray):
         x, first = jax.device_put(x[first : first + residence.block], residence.device), 0
@@ -157,7 +171,16 @@ def joined(pieces: list[AnyArray], counts: list[int], home: Device | None) -> An
     """The first ``counts`` rows of the pieces as one array: NumPy's, or JAX's at ``home``."""
     if home is None or all(isinstance(x, np.ndarray) for x in pieces):
         rows = [np.asarray(x)[:count] for x, count in zip(pieces, counts, strict=True)]
-        whole = rows[0] if len(rows) == 1 else np.concatenate(rows)
+        whole = rows[0] if len(rows) == 1 else _concatenated(rows)
         return whole if home is None else jax.device_put(whole, home)
     rows = [x if len(x) == count else x[:count] for x, count in zip(pieces, counts, strict=True)]
     return jnp.concatenate(jax.device_put(rows, home))
+
+
+def _concatenated(pieces: list[np.ndarray]) -> np.ndarray:
+    """In threads, or many cores would wait for one."""
+    starts = np.cumsum([0, *map(len, pieces)])
+    kind = np.result_type(*{x.dtype for x in pieces})
+    whole = np.empty((starts[-1], *pieces[0].shape[1:]), kind)
+    share_out(lambda i: np.copyto(whole[starts[i] : starts[i + 1]], pieces[i]), len(pieces))
+    return whole

@@ -36,14 +36,16 @@ def pooled(job: Job[T], state: T, data: PyTree, busy: RowFlags, lanes_each: Arra
     if count == len(busy):
         return job(state, data)
     rows = np.flatnonzero(busy)
-    found = job(*take_rows((state, data), rows))
+    taken = take_rows((state, data), rows)
 
-    def with_rows(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+    def with_rows(old: np.ndarray, given: np.ndarray, new: np.ndarray) -> np.ndarray:
+        if new is given:
+            return old
         whole = np.array(old)
         whole[rows] = new
         return whole
 
-    return jax.tree.map(with_rows, state, found)
+    return jax.tree.map(with_rows, state, taken[0], job(*taken))
 
 
 def on_cpu(job: Job[T], state: T, data: PyTree, busy: RowFlags, count: int) -> T:
@@ -58,8 +60,9 @@ def on_cpu(job: Job[T], state: T, data: PyTree, busy: RowFlags, count: int) -> T
     return _put(state, rows, jax.tree.map(lambda x: filled(x, len(rows)), found))
 
 
-def take_rows(tree: T, rows: np.ndarray) -> T:
-    return jax.tree.map(lambda x: x.take(rows, 0), tree)
+def take_rows(tree: T, rows: np.ndarray | slice) -> T:
+    """NumPy's ``take`` is thrice as fast as its indexing."""
+    return jax.tree.map(lambda x: x[rows] if isinstance(rows, slice) else x.take(rows, 0), tree)
 
 
 @functools.partial(jax.jit, static_argnames="size")

@@ -12,11 +12,11 @@ from jaxtyping import PyTree
 
 from .._fitting.apart import AnySolved, Part, SolvedApart
 from .._fitting.dense import fit_rows
-from .._fitting.solve import require_cpu, solve_apart
+from .._fitting.solve import devices_for, solve_apart
 from .._runtime.arrays import Rows
 from .._runtime.blocks import power_of_two
 from .._runtime.devices import Device, resident, residing
-from .._runtime.parts import PEEK, WANTED_PARTS, Division, Workload, choose_devices, divide
+from .._runtime.parts import PEEK, WANTED_PARTS, Division, Workload, divide
 from .._runtime.repeats import Repeats, distinct, distinct_in_place
 from .._specification.setup import Setup
 from .._tables.cells import Cells
@@ -55,10 +55,7 @@ class Experiment:
 
     def devices(self, asked: tuple[Device, ...] | None) -> tuple[Device, ...]:
         """The accelerators for it, which it needs only if it has many tables to fit."""
-        if not self.setup.layout.complete:
-            require_cpu(asked)
-            return ()
-        return choose_devices(asked, self._workload()._replace(tables=self.fits()))
+        return devices_for(self.setup, self._workload()._replace(tables=self.fits()), asked)
 
     def divide(self, devices: tuple[Device, ...]) -> Division:
         source, work = self.source, self._workload()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from .._runtime.arrays import AnyArray, RowResults, array_module
+from .._runtime.arrays import AnyArray, RowResults, RowValues, array_module
 from .._runtime.devices import resident
 
 POWERS = 5  # 0 to 4, which the error of a variance needs
@@ -15,9 +15,9 @@ POWERS = 5  # 0 to 4, which the error of a variance needs
 class Sums(NamedTuple):
     """For each component of some values."""
 
-    drawn: AnyArray  # how many there are, NaN included
-    centre: AnyArray
-    powers: AnyArray  # (POWERS, components) the sums of each power about the centre
+    drawn: RowValues  # how many there are, NaN included
+    centre: RowValues
+    powers: RowResults  # (POWERS, components) the sums of each power about the centre
 
     @property
     def known(self) -> AnyArray:

@@ -77,7 +77,8 @@ def _phase(
 
     def screened(standing: Standing, block: Block) -> Standing:
         how = {"sizes": sizes.for_quick_work, "busy": standing[0].suspect}
-        return _screen(problem, block, *standing, phase=number, **how)
+        suspect, pending = _screen(problem, block, *standing, phase=number, **how)
+        return standing[0]._replace(suspect=suspect), pending
 
     standing = pooled(attempted, standing, block, standing[1], attempts)
     if problem.geometry == "curved" and (is_traced(number) or number == 0):
@@ -110,8 +111,8 @@ def _score(
 @stage("sizes")
 def _screen(
     problem: Problem, block: Block, solution: Solution, unsolved: Array, phase: Array, sizes: Sizes
-) -> Standing:
-    """Clear the suspects that pass the test of curvature; give the tables to restart."""
+) -> tuple[Array, Array]:
+    """The suspects that the test of curvature does not clear, and the tables to restart."""
 
     def concave(data: tuple[Block, Solution]) -> Array:
         block, solution = data
@@ -120,7 +121,7 @@ def _screen(
 
     tested = solution.suspect & ~unsolved & (phase == 0) & (not _never_cleared(problem, block))
     suspect = solution.suspect & ~map_selected(concave, (block, solution), tested, sizes)
-    return solution._replace(suspect=suspect), unsolved | suspect
+    return suspect, unsolved | suspect
 
 
 def _never_cleared(problem: Problem, block: Block) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import stand_in
 from common import VISION, close, homogeneity, kappa, random_tables
+from families import shift
 from timing import agreeing_tables
 
 import jaxmph as mph
@@ -21,12 +22,6 @@ ROWS = mph.Plan.by(0)
 FREE = mph.Model(scale="p")
 LINEAR = mph.Model(homogeneity, scale="p")
 KAPPA = mph.Model(lambda p: kappa(p) - 0.4, scale="p")
-
-
-def shift(p):
-    below = jnp.cumsum(jnp.stack([p.sum(1), p.sum(0)]), 1)[:, :-1]
-    logits = jnp.log(below) - jnp.log(p.sum() - below)
-    return jnp.diff(logits[0] - logits[1])
 
 
 def agreeing(size, n, count):
@@ -153,10 +148,29 @@ def test_bad_devices_are_named():
             LINEAR.bootstrap(VISION, replicates=10, key=0, device="gpu")
 
 
-def test_a_working_set_is_refused_on_a_gpu(gpu):
+def test_what_only_the_cpu_does_is_refused_by_name(gpu):
     table = mph.tabulate(np.random.default_rng(0).integers(0, 3, (60, 12)), levels=range(3))
-    with pytest.raises(mph.InputError, match="only on the CPU"):
+    with pytest.raises(mph.InputError, match="working set"):
         mph.models.marginal_homogeneity(margins=range(12)).fit(table, device="gpu")
+    with pytest.raises(mph.InputError, match="kinks"):
+        mph.Model(lambda p: p.max() - 0.4, scale="p").fit([5, 9, 7], device="gpu")
+
+
+def test_a_statistic_with_a_kink_is_finished_on_the_cpu(gpu):
+    tables, options = np.array([[5, 9, 7], [12, 3, 3]]), {"method": "likelihood"}
+    there, here = (
+        [
+            FREE.interval_many(jnp.max, tables, device=device, **options).upper,
+            FREE.test_many(jnp.max, tables, 0.5, device=device, **options).z,
+        ]
+        for device in (gpu[0], "cpu")
+    )
+    close(there, here)
+
+
+def test_a_parametric_model_on_a_gpu(gpu):
+    model = mph.Parametric(lambda t: jnp.stack([t**2, 2 * t * (1 - t), (1 - t) ** 2]), 0.4)
+    close(model.fit([9, 20, 11], device=gpu[0]).theta, [38 / 80], 1e-7)
 
 
 # These have the shape of a GPU's schedule at a sixteenth of its size or less.
