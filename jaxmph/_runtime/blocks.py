@@ -122,15 +122,15 @@ def over_blocks(
     whole, lock = [], threading.Lock()
 
     def one_block(number: int) -> None:
-        rows = slice(number * size, min((number + 1) * size, count))
-        leaves, structure = jax.tree.flatten(job([x[rows] for x in arrays]))
+        first, last = number * size, min((number + 1) * size, count)
+        found = job([x[first:last] for x in arrays])
         with lock:  # the first block to finish shows the shapes
             if not whole:
-                whole.extend(
-                    [structure, *(np.empty((count, *x.shape[1:]), x.dtype) for x in leaves)]
+                whole.append(
+                    jax.tree.map(lambda x: np.empty((count, *x.shape[1:]), x.dtype), found)
                 )
-        for target, source in zip(whole[1:], leaves, strict=True):
-            target[rows] = np.asarray(source)[: rows.stop - rows.start]
+        for target, source in zip(jax.tree.leaves(whole), jax.tree.leaves(found), strict=True):
+            target[first:last] = np.asarray(source)[: last - first]
 
     share_out(one_block, math.ceil(count / size), alone)
-    return whole[0].unflatten(whole[1:])
+    return whole[0]

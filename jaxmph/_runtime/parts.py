@@ -14,7 +14,7 @@ from .arrays import AnyArray, RowResults
 from .blocks import cpu_block, power_of_two
 from .devices import Device, Residence, accelerators, chosen_default, free_memory, residing
 from .pacing import Job, block_of, in_parts
-from .progress import report
+from .progress import report, still_watched
 from .threads import in_threads, share_out
 
 T = TypeVar("T")
@@ -74,7 +74,7 @@ def read_device(device: GivenDevice) -> tuple[Device, ...] | None:
             raise InputError(
                 "JAX finds no GPU on this machine; install the cuda extra, or leave out device="
             )
-        return _usable() or accelerators() if device == "gpu" else ()
+        return (_usable() or accelerators()) if device == "gpu" else ()
     given = list(device) if isinstance(device, Sequence) else [device]
     if not given or not all(isinstance(each, jax.Device) for each in given):  # type: ignore
         raise InputError(f'device must be "cpu", "gpu" or JAX devices, not {device!r}')
@@ -140,8 +140,8 @@ def run_parts(
 ) -> list[T]:
     """The same for the parts of a batch of so many ``tables``."""
     devices = len({residence.device for _, residence in placed if residence})
-    found = []
-    for result in over_parts(work, placed, len(placed), in_parts(len(placed), tables), devices):
+    job, found = in_parts(len(placed), tables), []
+    for result in over_parts(still_watched(work), placed, len(placed), job, devices):
         found.append(result)
         if len(placed) > 1:
             report(f"part {len(found):,} of {len(placed):,}")

@@ -3,12 +3,16 @@
 import contextlib
 import contextvars
 import sys
+import threading
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from .arrays import DuckTyped
 
+T = TypeVar("T")
+Item = TypeVar("Item")
 QUIET_SECONDS = 2  # before a bar appears unasked
 
 
@@ -27,6 +31,7 @@ class _Watch:
 
     def __init__(self) -> None:
         self.start, self.steps, self.place, self.bar = time.monotonic(), 0, "", None
+        self.lock = threading.Lock()
 
     def show(self, now: bool) -> None:
         if self.bar is None and time.monotonic() - self.start >= QUIET_SECONDS and is_watched():
@@ -51,8 +56,23 @@ def watching() -> Iterator[None]:
             watch.bar.close()
 
 
+def still_watched(work: Callable[[Item], T]) -> Callable[[Item], T]:
+    """``work``, which reports to the present watch from any thread."""
+    watch = _watch.get()
+
+    def watched(item: Item) -> T:
+        token = _watch.set(watch)
+        try:
+            return work(item)
+        finally:
+            _watch.reset(token)
+
+    return watched
+
+
 def report(place: str | None = None) -> None:
     """Note one more step, and perhaps the part of the job that it begins."""
     if (watch := _watch.get()) is not None:
-        watch.steps, watch.place = watch.steps + 1, place or watch.place
-        watch.show(now=place is not None)
+        with watch.lock:
+            watch.steps, watch.place = watch.steps + 1, place or watch.place
+            watch.show(now=place is not None)

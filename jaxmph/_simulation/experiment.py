@@ -62,6 +62,9 @@ class Experiment:
         if not self.setup.layout.complete:
             return Division(max(LARGE_TABLES, source.lot))
         division = divide(work, devices, source.lot)
+        slow = self.setup.problem.smoothness.in_pieces or self.setup.problem.parametric
+        if slow and not devices:  # an interrupt loses the parts that are under way
+            division = Division(source.lot)
         if devices or source.outcomes > division.size:
             return division
         wanted = max(DRAWS_FOR_AN_OUTCOME * source.outcomes, source.count / WANTED_PARTS)

@@ -12,7 +12,6 @@ from .._errors import InputError
 from .._options import read_count
 from .._runtime.arrays import DuckTyped
 from .._runtime.cluster import on_cluster
-from .._runtime.devices import Residence
 from .._runtime.pacing import Job
 from .._runtime.parts import LONG_BLOCKS, Division, GivenDevice, over_parts, read_device
 from .._runtime.progress import QUIET_SECONDS, is_watched, new_bar
@@ -43,11 +42,10 @@ class _Span(NamedTuple):
     numbers: range
     division: Division
 
-    def parts(self) -> Iterator[tuple["_Span", Residence | None]]:
+    def parts(self) -> Iterator["_Span"]:
         size = self.division.size
-        for number, first in enumerate(range(0, len(self.numbers), size)):
-            part = self._replace(numbers=self.numbers[first : first + size])
-            yield part, self.division.residence(number)
+        for first in range(0, len(self.numbers), size):
+            yield self._replace(numbers=self.numbers[first : first + size])
 
     def part_count(self) -> int:
         return math.ceil(len(self.numbers) / self.division.size)
@@ -87,11 +85,8 @@ class Workers:
             _Span(position, each, range(each.source.count), self._divide(each))
             for position, each in enumerate(experiments)
         ]
-        count, fits = (
-            sum(span.part_count() for span in spans),
-            sum(map(Experiment.fits, experiments)),
-        )
-        job = Job.new(count, simulation=True, tables=fits)
+        fits = sum(experiment.fits() for experiment in experiments)
+        job = Job.new(sum(span.part_count() for span in spans), simulation=True, tables=fits)
         if self.client is None:
             parts = _run_here(spans, job, threads)
         else:
@@ -123,8 +118,9 @@ def _run_here(spans: list[_Span], job: Job, threads: int | None) -> Iterator[Fin
     for devices, group in itertools.groupby(spans, lambda span: len(span.division.residences)):
         together = list(group)
         parts = itertools.chain.from_iterable(span.parts() for span in together)
+        placed = ((part, part.division.residence(number)) for number, part in enumerate(parts))
         count = sum(span.part_count() for span in together)
-        yield from over_parts(_Span.run, parts, count, job, devices, threads)
+        yield from over_parts(_Span.run, placed, count, job, devices, threads)
 
 
 class _Remote(NamedTuple):
@@ -145,5 +141,5 @@ def _run_remotely(
     client: DuckTyped, spans: list[_Span], job: Job, on_gpu: bool
 ) -> Iterator[Finished]:
     remote = _Remote([span.experiment for span in spans], job, on_gpu)
-    tasks = ((part.position, part.numbers) for span in spans for part, _ in span.parts())
+    tasks = ((part.position, part.numbers) for span in spans for part in span.parts())
     return itertools.chain.from_iterable(on_cluster(client, remote, tasks))

@@ -16,6 +16,7 @@ from timing import agreeing_tables
 
 import jaxmph as mph
 from jaxmph._runtime import devices, parts
+from jaxmph._simulation import experiment
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxmph.FitWarning")
 ROWS = mph.Plan.by(0)
@@ -90,7 +91,7 @@ def test_a_batch_in_parts_is_indexed_and_copied_as_one(gpu):
 def test_several_gpus_share_a_resident_batch(gpu):
     if len(gpu) < 2:
         pytest.skip("there is one GPU")
-    tables = agreeing(2, 300, 2**19)[:50_000]
+    tables = agreeing(2, 300, 50_000)
     fits = LINEAR.fit_many(jax.device_put(tables, gpu[1]), device=gpu[:2])
     assert set(places(fits)) == set(gpu[:2]) and fits.g2.devices() == {gpu[1]}
     close(fits.g2, LINEAR.fit_many(tables, device="cpu").g2)
@@ -137,6 +138,28 @@ def test_results_that_would_fill_the_gpu_move_to_the_host(gpu, monkeypatch):
     close(fits.g2, LINEAR.fit_many(tables, device="cpu").g2)
 
 
+def test_a_cluster_uses_its_gpus_only_when_asked(gpu):
+    from dask.distributed import Client
+
+    table, options = [[9, 40], [31, 8]], {"replicates": 40_000, "key": 0}
+    with Client(processes=False, n_workers=1, host="127.0.0.1", dashboard_address=None) as client:
+        for asked, used in [("gpu", "gpu"), (None, "cpu")]:
+            remote = LINEAR.bootstrap(table, client=client, device=asked, **options)
+            close(remote.values, LINEAR.bootstrap(table, device=used, **options).values, 1e-9)
+
+
+def test_the_sizes_of_a_study_share_the_gpus(gpu, monkeypatch):
+    run, used = experiment.Experiment.run, []
+
+    def noting(*arguments):
+        used.append(devices.resident().device)
+        return run(*arguments)
+
+    monkeypatch.setattr(experiment.Experiment, "run", noting)
+    LINEAR.study(np.full((2, 2), 0.25), [300, 400], replicates=100, key=0, device="gpu")
+    assert set(used) == set(gpu[:2])
+
+
 def test_bad_devices_are_named():
     for device, cause in [("tpu0", "unknown device"), (0, "device must be"), ([], "device must")]:
         with pytest.raises(mph.InputError, match=cause):
@@ -173,7 +196,7 @@ def test_a_parametric_model_on_a_gpu(gpu):
     close(model.fit([9, 20, 11], device=gpu[0]).theta, [38 / 80], 1e-7)
 
 
-# These have the shape of a GPU's schedule at a sixteenth of its size or less.
+# These run a GPU's schedule at a sixteenth of its size.
 # `python benchmarks/devices.py schedule` has the same counts at the full size.
 
 
