@@ -142,7 +142,8 @@ def test_a_cluster_uses_its_gpus_only_when_asked(gpu):
     from dask.distributed import Client
 
     table, options = [[9, 40], [31, 8]], {"replicates": 40_000, "key": 0}
-    with Client(processes=False, n_workers=1, host="127.0.0.1", dashboard_address=None) as client:
+    local = {"protocol": "tcp://", "host": "127.0.0.1", "dashboard_address": None}
+    with Client(processes=False, n_workers=1, **local) as client:
         for asked, used in [("gpu", "gpu"), (None, "cpu")]:
             remote = LINEAR.bootstrap(table, client=client, device=asked, **options)
             close(remote.values, LINEAR.bootstrap(table, device=used, **options).values, 1e-9)
