@@ -62,8 +62,9 @@ class Fit(Fields):
             found, shape = estimates.estimate(fit, statistic), (len(fit), *statistic.shape)
             return Estimate(found.value.reshape(shape), found.se.reshape(shape))
 
-        found = self._present(compute)
-        found.direction = setup_of(self).statistic(pinned).direction
+        whole = setup_of(self).statistic(pinned)
+        found = self._present(compute, whole.function)
+        found.direction = whole.direction
         return found
 
     def covariance(self, of: str | Callable = "fitted") -> Float[np.ndarray, "*batch size size"]:
@@ -72,8 +73,12 @@ class Fit(Fields):
         ``of`` is "fitted", "p", "residuals", "beta", "link", "link_residuals" or a function.
         """
 
+        pinned = setup_of(self).pinned(of)
+
         def compute(fit: Solved) -> AnyArray:
-            statistic = fit.setup.quantity(of) if isinstance(of, str) else fit.setup.statistic(of)
+            statistic = (
+                fit.setup.quantity(of) if isinstance(of, str) else fit.setup.statistic(pinned)
+            )
             size = math.prod(statistic.shape)
             if size * max(size, fit.setup.layout.size) * len(self._solved) > MOST_COVARIANCES:
                 raise InputError(
@@ -84,7 +89,9 @@ class Fit(Fields):
                 fit, statistic, of in ("residuals", "link_residuals"), of in ("fitted", "residuals")
             )
 
-        return self._present(compute)
+        return self._present(
+            compute, () if isinstance(of, str) else setup_of(self).statistic(pinned).function
+        )
 
     def sparse(self, field: str = "fitted") -> Table:
         """A cell quantity as a Table of the cells with mass, for a table too large to hold."""

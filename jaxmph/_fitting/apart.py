@@ -6,10 +6,12 @@ from typing import ClassVar, TypeVar
 
 import jax
 import numpy as np
+from jaxtyping import PyTree
 
-from .._runtime.arrays import count_set, is_traced, record, static
+from .._runtime.arrays import array_module, count_set, is_traced, record, static
 from .._runtime.devices import Device, Residence
 from .._runtime.parts import joined, run_parts
+from .._runtime.pooling import take_rows
 from .solved import Solved
 
 T = TypeVar("T")
@@ -25,10 +27,11 @@ class Part:
     def of(cls, solved: Solved) -> "Part":
         return cls(solved, len(solved))
 
-    def on_host(self) -> "Part":
+    def without_blanks(self) -> "Part":
+        """On the host, unless it is traced."""
         if self.residence is None:
             return self
-        return Part.of(jax.tree.map(lambda x: np.asarray(x)[: self.tables], self.solved))
+        return Part.of(take_rows(self.solved.on_host(), slice(self.tables)))
 
 
 @record
@@ -43,23 +46,19 @@ class SolvedApart:
         return sum(part.tables for part in self.parts)
 
     def __reduce__(self) -> tuple:
-        return SolvedApart, ([part.on_host() for part in self.parts],)
+        return SolvedApart, ([part.without_blanks() for part in self.parts],)
 
     @property
     def first(self) -> Solved:
         """It stands for the others in whatever depends only on the model."""
         return self.parts[0].solved
 
-    def gather(self, compute: Callable[[Solved], T]) -> T:
-        """``compute`` gives a tree of arrays with a row for each table."""
+    def gather(self, compute: Callable[[Solved], T], reads: PyTree = ()) -> T:
+        """``compute`` gives a tree of arrays with a row for each table. If any array that it
+        ``reads`` is traced, it must stay on this thread and in that trace."""
         counts = [part.tables for part in self.parts]
-        if is_traced(self.first):
-            return jax.tree.map(
-                lambda *pieces: jax.numpy.concatenate(
-                    [x[:count] for x, count in zip(pieces, counts, strict=True)]
-                ),
-                *(compute(part.solved) for part in self.parts),
-            )
+        if is_traced((self.first, reads)):
+            return _joined([compute(part.without_blanks().solved) for part in self.parts])
 
         def compute_part(part: Part) -> T:
             found = compute(part.solved)
@@ -83,7 +82,7 @@ class SolvedApart:
     def rows(self, rows: np.ndarray) -> "Solved | SolvedApart":
         """A batch, or one table if ``rows`` has no axis. They are brought to the host."""
         if not rows.size:
-            return self.first.rows(rows).on_host()
+            return dataclasses.replace(self, parts=[Part.of(self.first.rows(rows).on_host())])
         if not self.first.batch:
             if not rows.ndim:
                 return self.parts[rows].solved
@@ -96,9 +95,12 @@ class SolvedApart:
             self.parts[owner].solved.rows(rows[owners == owner] - starts[owner]).on_host()
             for owner in np.unique(owners)
         ]
-        by_owner = jax.tree.map(lambda *x: np.concatenate(x), *pieces)
-        chosen = by_owner.rows(np.argsort(np.argsort(owners, kind="stable")))
+        chosen = _joined(pieces).rows(np.argsort(np.argsort(owners, kind="stable")))
         return dataclasses.replace(self, parts=[Part.of(chosen)])
 
 
 AnySolved = Solved | SolvedApart
+
+
+def _joined(trees: list[T]) -> T:
+    return jax.tree.map(lambda *pieces: array_module(pieces).concatenate(pieces), *trees)

@@ -84,7 +84,7 @@ def _solve_data(
         own = starts if starts is None or len(starts) == 1 else cut(starts)
         solved = _fit(setup, layout.gather(cut(tables)), counts.batch, budget, own)
         part = Part(solved, min(division.size, len(tables) - first), residence)
-        return part if keep and counts.batch else part.on_host()
+        return part if keep and counts.batch else part.without_blanks()
 
     if len(tables) <= division.size and not division.residences:
         parts = [fit_part(0)]

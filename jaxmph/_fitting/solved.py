@@ -90,7 +90,7 @@ class Solved:
     def first(self) -> "Solved":
         return self
 
-    def gather(self, compute: Callable[["Solved"], T]) -> T:
+    def gather(self, compute: Callable[["Solved"], T], reads: PyTree = ()) -> T:
         return compute(self)
 
     def any_failed(self) -> bool:
@@ -106,7 +106,7 @@ class Solved:
         return Solved(setup, self.y, self.solution, self.batch, self.budget)
 
     def on_host(self) -> "Solved":
-        return self if self.xp is np else jax.device_get(self)
+        return self if self.xp is np or is_traced(self) else jax.device_get(self)
 
     def per_table(
         self,

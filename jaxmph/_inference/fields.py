@@ -234,7 +234,7 @@ class Fields:
 
     def power_divergence(self, power: float = CRESSIE_READ) -> Float[np.ndarray, "*batch"]:
         """The statistic of Cressie and Read (1984): power 1 gives X² and power 0 gives G²."""
-        return self._present(lambda fit: power_divergence(fit.y, fit.m, power, fit.xp))
+        return self._present(lambda fit: power_divergence(fit.y, fit.m, power, fit.xp), power)
 
     def _field(self, name: str, compute: Callable[[Solved], object]) -> np.ndarray:
         if name in self._cache:
@@ -251,14 +251,14 @@ class Fields:
 
         return self._field(name, in_table)
 
-    def _present(self, compute: Callable[[Solved], object]) -> PyTree:
-        return _present(self._solved, compute)
+    def _present(self, compute: Callable[[Solved], object], reads: PyTree = ()) -> PyTree:
+        return _present(self._solved, compute, reads)
 
 
-def _present(solved: AnySolved, compute: Callable[[Solved], object]) -> PyTree:
+def _present(solved: AnySolved, compute: Callable[[Solved], object], reads: PyTree) -> PyTree:
     """Read-only, and with no leading axis for one table."""
     if solved.first.counts.ndim > 2:  # it has come out of a user's vmap
-        return jax.vmap(lambda each: _present(each, compute))(solved)
+        return jax.vmap(lambda each: _present(each, compute, reads))(solved)
 
     def shown(x: AnyArray) -> AnyArray:
         if not (is_traced(x) or (isinstance(solved, SolvedApart) and solved.home)):
@@ -267,7 +267,7 @@ def _present(solved: AnySolved, compute: Callable[[Solved], object]) -> PyTree:
         return x if solved.batch else x[0]
 
     with np.errstate(all="ignore"):
-        return jax.tree.map(shown, solved.gather(compute))
+        return jax.tree.map(shown, solved.gather(compute, reads))
 
 
 def setup_of(fields: Fields) -> Setup:

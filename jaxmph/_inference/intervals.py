@@ -154,7 +154,7 @@ def _stacked(fit: Solved, function: Asked, components: list[Found]) -> Found:
     """A table that was not solved keeps the status of its fit."""
     shape, xp = (len(fit), *fit.setup.statistic(function).shape), fit.xp
     components = [
-        each._replace(status=xp.where(fit.converged, each.status, fit.solution.status))
+        each._replace(status=xp.where(fit.converged, each.status, fit.solution.status).astype(int))
         for each in components
     ]
     return jax.tree.map(lambda *columns: xp.stack(columns, 1).reshape(shape), *components)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import gc
+import threading
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,8 +15,12 @@ from jaxtyping import PyTree
 from .arrays import DuckTyped
 from .devices import cpu, resident, residing
 from .namespace import using
+from .threads import cores
 
 MOST_KEPT = 64  # compiled functions; each holds a few megabytes
+# Before this JAX, a batched LAPACK call holds a thread of XLA's while it waits for the others. So
+# under half of the cores may run programs that make such calls, or they could all be waiting.
+LAPACK_MENDED = (0, 11, 2)
 _CPU_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "",  # our arrays are too small for library kernels
     "xla_cpu_prefer_vector_width": 512,
@@ -48,16 +53,32 @@ def compiled(function: Callable, quick: bool = False, on_cpu: bool = True) -> Ca
     options = _cpu_options(quick) if on_cpu and cpu().platform == "cpu" else {}
     tuned, plain = jax.jit(fresh, compiler_options=options), jax.jit(fresh)
 
+    may_deadlock = None if on_cpu and jax.__version_info__ < LAPACK_MENDED else False
+
+    def run(*arguments: PyTree) -> PyTree:
+        try:
+            return tuned(*arguments)
+        except jax.errors.JaxRuntimeError as error:
+            if "compile option" not in str(error):
+                raise
+            return plain(*arguments)  # a later XLA has dropped an option
+
     def call(*arguments: PyTree) -> PyTree:
+        nonlocal may_deadlock
         with residing(None if on_cpu else resident()):
-            try:
-                return tuned(*arguments)
-            except jax.errors.JaxRuntimeError as error:
-                if "compile option" not in str(error):
-                    raise
-                return plain(*arguments)  # a later XLA has dropped an option
+            if may_deadlock is None:
+                may_deadlock = "lapack_" in tuned.lower(*arguments).as_text()
+            if not may_deadlock:
+                return run(*arguments)
+            with _lapack_turns():
+                return jax.block_until_ready(run(*arguments))
 
     return call
+
+
+@functools.cache
+def _lapack_turns() -> threading.Semaphore:
+    return threading.Semaphore(max((cores() - 1) // 2, 1))
 
 
 def _cpu_options(quick: bool) -> dict[str, Any]:

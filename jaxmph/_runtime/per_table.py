@@ -26,6 +26,7 @@ from .namespace import on_numpy
 
 MOST_TRACED = 256  # functions that are kept
 LONG_TABLE = 2048  # with this many numbers, a table alone keeps NumPy's loops long
+WIDEST_COMPILED = 1024  # tables in one call of a function that cannot be interpreted
 FEW_TABLES = 16  # loops across fewer are too short for NumPy
 
 _prepared = contextvars.ContextVar[dict | None]("prepared", default=None)
@@ -149,7 +150,10 @@ class _OverLanes(NamedTuple):
 def _run_compiled(call: Call, leaves: list, arguments: tuple) -> PyTree:
     """Widths are rounded up to a power of four, so that few are compiled."""
     width = max(x.shape[-1] for x in arguments)
-    padded = 4 ** (((width - 1).bit_length() + 1) // 2)
-    columns = [x.take(np.arange(padded), -1, mode="clip") for x in arguments]
-    found = compiled(_OverLanes(call, padded), quick=True)(leaves, columns)
-    return jax.tree.map(lambda x: np.asarray(x)[..., :width], found)
+    padded = min(4 ** (((width - 1).bit_length() + 1) // 2), WIDEST_COMPILED)
+    code, found = compiled(_OverLanes(call, padded), quick=True), []
+    for first in range(0, width, padded):
+        found.append(
+            code(leaves, [x.take(first + np.arange(padded), -1, mode="clip") for x in arguments])
+        )
+    return jax.tree.map(lambda *each: np.concatenate(each, -1)[..., :width], *found)

@@ -30,7 +30,7 @@ _crew = contextvars.ContextVar[_Crew | None]("crew", default=None)
 
 
 def _present_crew() -> _Crew:
-    return _crew.get() or _Crew(cores := _cores(), cores)
+    return _crew.get() or _Crew(count := cores(), count)
 
 
 def fair_share() -> int:
@@ -45,7 +45,7 @@ def _container_cores() -> float:
     return proclimits.get_cpu_limit() or math.inf
 
 
-def _cores() -> int:
+def cores() -> int:
     own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return math.ceil(min(own, _container_cores()))
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
@@ -123,8 +123,11 @@ class _Run:
     def standard_errors(self, statistic: Asked, replicates: int) -> np.ndarray:
         """The same key gives the same replicates, so their errors need not have been kept."""
         reduce = functools.partial(_each_standard_error, statistic)
-        parts = self.workers.run([dataclasses.replace(self.experiment, reduce=reduce)])
-        return np.concatenate([part.result[: part.tables] for part in parts])[:replicates]
+        source = dataclasses.replace(cast(RandomDraws, self.experiment.source), count=replicates)
+        parts = self.workers.run(
+            [dataclasses.replace(self.experiment, source=source, reduce=reduce)]
+        )
+        return np.concatenate([part.result[: part.tables] for part in parts])
 
     def acceleration(self, statistic: Asked) -> np.ndarray:
         """From the delete-one jackknife within strata, with each cell weighted by its count."""
@@ -256,7 +259,7 @@ class _Tally:
         sums, _, unsolved, failed = self.totals
         values, estimate, count = self._values[: self.done], self._estimate, sums.known
         mean, variance = sums.raw()[1], sums.central()[2] * count / (count - 1)
-        se = np.where(np.isfinite(mean), np.sqrt(np.maximum(variance, 0.0)), np.nan)
+        se = np.sqrt(np.maximum(variance, 0.0))
         p_value, low, high = self._p_values()
 
         def shaped(x: np.ndarray) -> np.ndarray:

@@ -26,17 +26,17 @@ class Sums(NamedTuple):
 
     def plus(self, other: "Sums") -> "Sums":
         """They stay about the first centre, so that no digits cancel."""
-        powers = self.powers + _shifted(other.powers, other.centre - self.centre)
-        return Sums(self.drawn + other.drawn, self.centre, powers)
+        moved = _shifted(other.powers, other.centre - self.centre)
+        return Sums(self.drawn + other.drawn, self.centre, self.powers + moved)
 
     def raw(self) -> np.ndarray:
         """The mean of each power of the values."""
         return _shifted(self.powers, self.centre) / self.known
 
     def central(self) -> np.ndarray:
-        """The same about their mean."""
+        """The same about their mean; NaN if that is not finite."""
         mean = self.powers[1] / self.known
-        return _shifted(self.powers, np.where(np.isfinite(mean), -mean, 0.0)) / self.known
+        return np.where(np.isfinite(mean), _shifted(self.powers, -mean) / self.known, np.nan)
 
 
 def sums_of(values: RowResults, weights: AnyArray) -> Sums:
@@ -56,11 +56,9 @@ def _sums_of(values: RowResults, weights: AnyArray) -> Sums:
     return Sums(weights.sum(), centre, xp.stack([each.sum(1) for each in terms]))
 
 
-def _shifted(sums: AnyArray, by: AnyArray) -> np.ndarray:
-    return np.array(
-        [
-            sum(math.comb(k, j) * np.where(by == 0, 0.0, sums[j]) * by ** (k - j) for j in range(k))
-            + sums[k]
-            for k in range(POWERS)
-        ]
-    )
+def _shifted(sums: RowResults, by: RowValues) -> np.ndarray:
+    """The sums of powers once ``by`` is added to each value. No shift changes an infinite sum."""
+    moved = [
+        sum(math.comb(k, j) * sums[j] * by ** (k - j) for j in range(k + 1)) for k in range(POWERS)
+    ]
+    return np.where(np.isfinite(sums), moved, sums)

@@ -106,11 +106,13 @@ class Workers:
     def _divide(self, experiment: Experiment) -> Division:
         if self.client is None:
             return experiment.divide(experiment.devices(read_device(self.device)))
-        if not isinstance(self.device, str | None):
-            raise InputError('with a client, device is "cpu" or "gpu", and means the workers\' own')
         if self.device == "gpu":
             return Division(max(LONG_BLOCKS))
-        return experiment.divide(read_device(self.device) or ())
+        if read_device(self.device):
+            raise InputError(
+                'a cluster\'s workers cannot use your GPUs; for theirs, give device="gpu"'
+            )
+        return experiment.divide(())
 
 
 def _run_here(spans: list[_Span], job: Job, threads: int | None) -> Iterator[Finished]:

@@ -77,6 +77,19 @@ def test_a_jax_batch_gives_jax_results():
     close(jax.jit(lambda fits: fits.g2.sum())(fits), plain.g2.sum())
 
 
+@pytest.mark.parametrize("device", ["cpu", "gpu"])
+def test_a_batch_in_parts_can_be_traced(gpu, device):
+    tables = agreeing(2, 300, 17_000)
+    fits = LINEAR.fit_many(jnp.asarray(tables), device=gpu[0] if device == "gpu" else device)
+
+    def total(scale):
+        return fits.estimate(lambda p: scale * p[0, 0]).estimate.sum()
+
+    close(jax.jit(lambda fits: fits[16_000:16_900].g2)(fits), fits.g2[16_000:16_900])
+    close(jax.jacfwd(total)(2.0), tables[:, 0, 0].sum() / 300, 1e-6)
+    assert isinstance(fits[:0].g2, jax.Array)
+
+
 def test_a_batch_in_parts_is_indexed_and_copied_as_one(gpu):
     tables = agreeing(2, 300, 40_000)
     statistic = (tables[:, 0, 1] - tables[:, 1, 0]) ** 2 / (tables[:, 0, 1] + tables[:, 1, 0])

@@ -1,12 +1,14 @@
 """One executor serves every job, and no job on it waits for one that has not started."""
 
+import subprocess
+import sys
 import threading
 
 import numpy as np
 import pytest
 
 from jaxmph._runtime.blocks import Sizes, even_share, over_blocks
-from jaxmph._runtime.threads import in_threads, share_out, stop_if_abandoned
+from jaxmph._runtime.threads import cores, in_threads, share_out, stop_if_abandoned
 
 
 def test_results_come_in_order():
@@ -54,6 +56,22 @@ def test_other_parts_stop_when_the_caller_does():
     results.close()
     left.set()
     assert finished.wait(60) and not went_on
+
+
+def test_programs_that_call_lapack_do_not_block_each_other():
+    """In a process of its own, since a deadlock cannot be interrupted."""
+    code = """
+import jax, numpy as np
+from jaxmph._runtime import compiled, threads
+step = lambda _, x: x + jax.numpy.linalg.eigh(x)[1]
+solve = compiled.compiled(lambda x: jax.lax.fori_loop(0, 20, step, x))
+matrices, count = np.random.default_rng(0).normal(size=(1024, 8, 8)), 4 * threads.cores()
+print(len(list(threads.in_threads(lambda _: np.asarray(solve(matrices)), range(count), count))))
+"""
+    found = subprocess.run(
+        [sys.executable, "-c", code], timeout=300, capture_output=True, text=True
+    )
+    assert int(found.stdout) == 4 * cores()
 
 
 def test_an_error_reaches_the_caller_and_leaves_the_executor_usable():

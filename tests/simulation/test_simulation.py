@@ -15,6 +15,7 @@ from scipy import stats
 
 import jaxmph as mph
 from jaxmph._runtime import cluster, threads
+from jaxmph._simulation import experiment
 
 ROWS = mph.Plan.by(0)
 EQUAL = mph.Model(lambda p: p[0, 0] - p[1, 0], plan=ROWS, scale="p")
@@ -239,6 +240,34 @@ def test_interrupt_keeps_what_was_finished(capsys):
     assert "tables" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_infinite_replicates_have_a_mean_and_no_variance(sign):
+    def log_share(p):
+        return sign * jnp.log(p[0])
+
+    study = mph.Model(scale="p").study([0.1, 0.9], 20, log_share, replicates=300_000, key=0)
+    assert np.array_equal(study.estimate, [-sign * np.inf, np.nan, np.inf], equal_nan=True)
+
+
+def test_a_partial_bootstrap_reruns_only_what_it_has(monkeypatch):
+    run, calls = experiment.Experiment.run, itertools.count()
+
+    def interrupted(*arguments):
+        if next(calls) == 1:
+            raise KeyboardInterrupt
+        return run(*arguments)
+
+    monkeypatch.setattr(experiment.Experiment, "run", interrupted)
+    y, free, options = [300, 200, 500], mph.Model(scale="p"), {"key": 0, "threads": 1}
+    with pytest.raises(mph.Interrupted) as stop:
+        free.bootstrap(y, lambda p: p[0], replicates=3 * 10**6, device="cpu", **options)
+    done = stop.value.partial
+    found = done.interval("studentised")
+    assert next(calls) <= 2 + 8
+    same = free.bootstrap(y, lambda p: p[0], replicates=done.replicates, **options)
+    close(found.lower, same.interval("studentised").lower)
+
+
 def test_bad_requests_are_refused_before_any_work():
     with pytest.raises(mph.InputError, match="whole number"):
         mph.Plan().sample([1.2, 3.5], 10, key=0)
@@ -294,4 +323,4 @@ def test_limits_are_those_of_the_container(monkeypatch):
         mph.Plan().sample([1, 3], 10**8, key=0)
     monkeypatch.setattr(proclimits, "get_cpu_limit", lambda: 0.5)
     monkeypatch.setattr(threads, "_container_cores", threads._container_cores.__wrapped__)
-    assert threads._cores() == 1
+    assert threads.cores() == 1
