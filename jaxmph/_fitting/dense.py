@@ -66,7 +66,7 @@ def unless_singular(attempt: Attempt, batch: bool) -> Solution:
     if problem.smoothness != Smoothness():  # a corner can be reached at once
         selected = array_module(selected).ones_like(selected)
     data = block.counts, solution, selected
-    if is_traced((problem, data)):
+    if is_traced(selected):
         problem, data = jax.lax.stop_gradient((problem, data))
     none = array_module(selected).zeros_like(selected)
     singular = pooled(lambda _, data: _singular(problem, data, batch), none, data, selected)

@@ -39,7 +39,7 @@ def solve(
     setup: Setup, counts: Counts, budget: int, start: object = None, device: GivenDevice = None
 ) -> AnySolved:
     """A table that cannot be solved gets its status; nothing is raised for it."""
-    asked = read_device(device)
+    asked, traced = read_device(device), counts.traced or setup.traced or is_traced(start)
     if start is None and _on_working_set([setup], counts):
         _only_cpu(asked, WORKING_SET)
         apart = solve_apart(setup, counts.listed(), budget, counts.home)
@@ -48,8 +48,8 @@ def solve(
         raise InputError(
             "a start cannot be given for a large table that is fitted through its margins"
         )
-    elif counts.traced or setup.traced or is_traced(start):
-        if asked is not None:
+    elif traced or not (counts.batch or asked):
+        if traced and asked is not None:
             raise InputError("under jit, vmap or grad JAX chooses the device, so leave out device=")
         y = setup.layout.variables(counts.full(), counts.batch)
         solved = _fit(setup, y, counts.batch, budget, _read_start(setup, start, len(y)))
@@ -63,7 +63,7 @@ def solve(
 def _solve_data(
     setup: Setup, counts: Counts, budget: int, start: object, asked: tuple[Device, ...] | None
 ) -> AnySolved:
-    """Tables that are not traced, in parts if they are many or go to an accelerator."""
+    """A batch, or one table for an accelerator, in parts."""
     layout, tables = setup.layout, counts.full()
     layout.require_possible(tables, counts.batch)
     starts = _read_start(setup, start, len(tables))
@@ -86,12 +86,9 @@ def _solve_data(
         part = Part(solved, min(division.size, len(tables) - first), residence)
         return part if keep and counts.batch else part.without_blanks()
 
-    if len(tables) <= division.size and not division.residences:
-        parts = [fit_part(0)]
-    else:
-        firsts = range(0, len(tables), division.size)
-        placed = [(first, division.residence(number)) for number, first in enumerate(firsts)]
-        parts = run_parts(fit_part, placed, len(tables))
+    firsts = range(0, max(len(tables), 1), division.size)
+    placed = [(first, division.residence(number)) for number, first in enumerate(firsts)]
+    parts = run_parts(fit_part, placed, len(tables))
     whole = len(parts) == 1 and parts[0].residence is None and counts.home is None
     return parts[0].solved if whole else SolvedApart(parts, counts.home)
 

@@ -19,7 +19,8 @@ T = TypeVar("T")
 CPU_BLOCK, CPU_WIDTH = 2**12, 64  # the largest
 CACHED_NUMBERS = 2**15  # a table that holds more runs alone
 BLOCK_NUMBERS = 2**16  # counts in a CPU's block
-NUMPY_NUMBERS = 2**20  # in a chunk on NumPy
+NUMPY_NUMBERS = 2**19  # in a chunk on NumPy
+SMALL_NUMBERS = 2**11  # tables that hold fewer get twice that, so that threads wait less for Python
 # Python's share of a long job is less with longer blocks, but a short batch pays for their length.
 LONG_BATCH, LONGER = 2**14, 4
 LEAST_CHUNKS = 4  # that are worth waking a thread for
@@ -40,7 +41,8 @@ class Sizes(NamedTuple):
     @property
     def at_once(self) -> int:
         """Tables that iterate together on NumPy."""
-        return max(NUMPY_NUMBERS // self.numbers, 1)
+        room = 2 * NUMPY_NUMBERS if self.numbers < SMALL_NUMBERS else NUMPY_NUMBERS
+        return max(room // self.numbers, 1)
 
     @property
     def portion(self) -> int:

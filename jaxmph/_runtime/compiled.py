@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import jax.core
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
 from .arrays import DuckTyped
-from .devices import cpu, resident, residing
+from .devices import accelerators, cpu, residing
 from .namespace import using
 from .threads import cores
 
@@ -65,7 +66,8 @@ def compiled(function: Callable, quick: bool = False, on_cpu: bool = True) -> Ca
 
     def call(*arguments: PyTree) -> PyTree:
         nonlocal may_deadlock
-        with residing(None if on_cpu else resident()):
+        # Data stays data, even beneath a user's jit.
+        with residing(None) if on_cpu and accelerators() else jax.core.eval_context():
             if may_deadlock is None:
                 may_deadlock = "lapack_" in tuned.lower(*arguments).as_text()
             if not may_deadlock:

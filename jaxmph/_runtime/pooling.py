@@ -5,12 +5,13 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
-from .arrays import RowFlags, count_set, is_traced
+from .arrays import RowFlags, count_set
 from .blocks import filled, tail_of
 from .devices import resident, residing
 
@@ -24,7 +25,7 @@ def pooled(job: Job[T], state: T, data: PyTree, busy: RowFlags, lanes_each: Arra
 
     An accelerator keeps the tables if they fill enough of its lanes, at ``lanes_each``.
     """
-    if is_traced((state, busy)):
+    if isinstance(busy, jax.core.Tracer):
         return job(state, data)
     count, residence = count_set(busy), resident()
     if not count:

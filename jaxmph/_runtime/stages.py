@@ -127,6 +127,8 @@ def _run_compiled(call: Call, leaves: list, rows: slice, sizes: Sizes) -> PyTree
     def one_block(block: list[np.ndarray]) -> PyTree:
         return code(*before, *(filled(x, sizes.block) for x in block), *after)
 
+    if count == sizes.block == 1:
+        return jax.tree.map(np.asarray, code(*leaves))
     if sizes.block == 1:
         return over_blocks(one_block, arrays, 1, alone=count <= sizes.portion)
     return over_blocks(one_block, arrays, even_share(count, sizes))

@@ -98,6 +98,8 @@ def _are_plain(counts: AnyArray) -> bool:
     if not isinstance(counts, np.ndarray):
         with jax.core.eval_context():
             return bool(jax.jit(_is_plain)(counts))
+    if counts.size <= CHECKED_AT_ONCE:
+        return bool(_is_plain(counts))
     step, found = max(CHECKED_AT_ONCE * len(counts) // counts.size, 1), []
     share_out(
         lambda i: found.append(_is_plain(counts[i * step : (i + 1) * step])),
