@@ -65,12 +65,15 @@ def unless_singular(attempt: Attempt, batch: bool) -> Solution:
     selected = (solution.iterations >= CREEPING) | (solution.g2 < tol.ZERO_G2)
     if problem.smoothness != Smoothness():  # a corner can be reached at once
         selected = array_module(selected).ones_like(selected)
+    if not maybe_any(selected):
+        return solution
     data = block.counts, solution, selected
-    if is_traced(selected):
+    if is_traced((problem, data)):
         problem, data = jax.lax.stop_gradient((problem, data))
+        return failing(solution, _singular(problem, data, batch), Status.SINGULAR)
     none = array_module(selected).zeros_like(selected)
     singular = pooled(lambda _, data: _singular(problem, data, batch), none, data, selected)
-    return solution if singular is none else failing(solution, singular, Status.SINGULAR)
+    return failing(solution, singular, Status.SINGULAR)
 
 
 def _singular(problem: Problem, data: tuple[Rows, Solution, RowFlags], batch: bool) -> RowFlags:
