@@ -85,7 +85,7 @@ class Workers:
             _Span(position, each, range(each.source.count), self._divide(each))
             for position, each in enumerate(experiments)
         ]
-        fits = sum(experiment.fits() for experiment in experiments)
+        fits = max(experiment.fits() for experiment in experiments)
         job = Job.new(sum(span.part_count() for span in spans), simulation=True, tables=fits)
         if self.client is None:
             parts = _run_here(spans, job, threads)
